@@ -1,0 +1,3 @@
+"""Provision, benchmark and compare vLLM on CPU servers."""
+
+__all__: list[str] = []

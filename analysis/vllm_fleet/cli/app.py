@@ -1,0 +1,30 @@
+"""Gathers the commands and turns bad input into exit code 2."""
+
+import importlib
+import pkgutil
+import sys
+
+import typer
+
+from vllm_fleet.cli import commands
+from vllm_fleet.errors import FleetError
+
+# Plain help: importing rich to draw it would double the start-up time.
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def root() -> None:
+    """Provision, benchmark and compare vLLM on CPU servers."""
+
+
+for module in pkgutil.iter_modules(commands.__path__):
+    app.command(module.name)(importlib.import_module(f"{commands.__name__}.{module.name}").command)
+
+
+def main() -> None:
+    try:
+        app()
+    except FleetError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,1 @@
+"""The controller's side of a study: what the Ansible plugins call."""

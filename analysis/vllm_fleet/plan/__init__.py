@@ -1,0 +1,1 @@
+"""A study sized for one host: everything that the roles and the agent need."""

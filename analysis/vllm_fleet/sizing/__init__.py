@@ -1,0 +1,1 @@
+"""What fits a host: pure functions over raw host facts and a model's config."""

@@ -1,0 +1,1 @@
+"""What the user asks for: the variables' schema, presets and their expansion into runs."""
