@@ -1,0 +1,45 @@
+"""Prompts and their output lengths, with the habits of vLLM's samplers that can spoil a run."""
+
+import json
+import random
+from pathlib import Path
+
+
+def _random(args, rng):
+    """A prompt depends only on the seed and its index, so a longer run repeats a shorter one."""
+
+    def words(count):
+        start = rng.randrange(10**9)
+        return [f"t{start + index}" for index in range(count)]
+
+    prefix = words(args.random_prefix_len)
+    prompt_length, length = args.input_len or args.random_input_len, args.output_len or args.random_output_len
+    return [(" ".join(prefix + words(prompt_length)), length) for _ in range(args.num_prompts)]
+
+
+def _sharegpt(args):
+    for row in json.loads(Path(args.dataset_path).read_text(encoding="utf-8")):
+        if len(row.get("conversations", [])) >= 2:
+            prompt, reply = (turn["value"] for turn in row["conversations"][:2])
+            length = args.output_len or args.sharegpt_output_len or len(reply.split())
+            if 4 <= len(prompt.split()) <= min(1024, 2048 - length):
+                yield prompt, length
+
+
+def _custom(args):
+    if not args.dataset_path.endswith(".jsonl"):
+        raise NotImplementedError("Only JSONL format is supported for CustomDataset.")
+    with Path(args.dataset_path).open(encoding="utf-8") as lines:
+        for line in lines:
+            yield json.loads(line)["prompt"], args.output_len or args.custom_output_len
+
+
+def sample(args):
+    rng = random.Random(args.seed)
+    if args.dataset_name == "random":
+        return _random(args, rng)
+    rows = list(_sharegpt(args) if args.dataset_name == "sharegpt" else _custom(args))
+    if not args.disable_shuffle:
+        rng.shuffle(rows)
+    rows = rows[: args.num_prompts]
+    return rows if args.no_oversample else rows + rng.choices(rows, k=args.num_prompts - len(rows))

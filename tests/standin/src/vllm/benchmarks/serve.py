@@ -1,0 +1,176 @@
+"""`vllm bench serve`. Like vLLM's, it exits 0 whatever happens to the requests."""
+
+import argparse
+import http.client
+import json
+import math
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from vllm.benchmarks.datasets import sample
+from vllm.benchmarks.summary import summarise
+
+_DEFAULTS = {
+    str: {
+        "backend": "openai",
+        "base-url": None,
+        "host": "127.0.0.1",
+        "endpoint": "/v1/completions",
+        "model": None,
+        "served-model-name": None,
+        "tokenizer": None,
+        "label": None,
+        "dataset-path": None,
+        "result-dir": ".",
+        "result-filename": "result.json",
+        "percentile-metrics": "ttft,tpot,itl",
+        "metric-percentiles": "99",
+    },
+    int: {
+        "port": 8000,
+        "num-prompts": 1000,
+        "num-warmups": 0,
+        "seed": 0,
+        "max-concurrency": None,
+        "input-len": None,
+        "output-len": None,
+        "random-input-len": 1024,
+        "random-output-len": 128,
+        "random-prefix-len": 0,
+        "sharegpt-output-len": None,
+        "custom-output-len": 256,
+    },
+    float: {"request-rate": math.inf, "burstiness": 1.0},
+    json.loads: {"extra-body": {}},
+}
+
+
+@dataclass
+class Reply:
+    input_len: int
+    start_time: float
+    queue_time: float
+    output_len: int = 0
+    generated_text: str = ""
+    error: str = ""
+    chunk_times: list = field(default_factory=list)
+
+    @property
+    def ttft(self):
+        return self.chunk_times[0] - self.start_time if self.chunk_times else 0.0
+
+    @property
+    def latency(self):
+        return self.chunk_times[-1] - self.start_time if self.chunk_times else 0.0
+
+    @property
+    def itl(self):
+        return [later - earlier for earlier, later in pairwise(self.chunk_times)]
+
+
+def _parse(argv):
+    parser = argparse.ArgumentParser(prog="vllm bench serve", allow_abbrev=False)
+    for kind, defaults in _DEFAULTS.items():
+        for name, default in defaults.items():
+            parser.add_argument(f"--{name}", type=kind, default=default)
+    for name in ("ignore-eos", "save-result", "save-detailed", "disable-shuffle", "no-oversample"):
+        parser.add_argument(f"--{name}", action="store_true")
+    parser.add_argument("--dataset-name", choices=["random", "sharegpt", "custom"], default="random")
+    parser.add_argument("--metadata", nargs="*", default=[])
+    args, _ = parser.parse_known_args(argv)
+    if (args.backend == "openai-chat") != args.endpoint.endswith("chat/completions"):
+        raise ValueError(f"the backend {args.backend} does not go with the endpoint {args.endpoint}")
+    args.address = urlsplit(args.base_url).netloc if args.base_url else f"{args.host}:{args.port}"
+    return args
+
+
+def _body(args, prompt, length):
+    body = {"stream": True, "stream_options": {"include_usage": True}, "max_tokens": length}
+    body["ignore_eos"] = args.ignore_eos or args.dataset_name == "random"
+    if model := args.served_model_name or args.model:
+        body["model"] = model
+    if args.backend == "openai-chat":
+        body["messages"] = [{"role": "user", "content": [{"type": "text", "text": prompt}]}]
+    else:
+        body["prompt"] = prompt
+    return json.dumps(body | args.extra_body)
+
+
+def _read_stream(response, reply):
+    for line in response:
+        if not line.startswith(b"data: {"):
+            continue
+        event = json.loads(line.removeprefix(b"data: "))
+        for choice in event["choices"]:
+            reply.chunk_times.append(time.perf_counter())
+            reply.generated_text += choice["delta"]["content"] if "delta" in choice else choice["text"]
+        if usage := event.get("usage"):
+            reply.input_len, reply.output_len = usage["prompt_tokens"], usage["completion_tokens"]
+    if not reply.output_len:
+        raise http.client.IncompleteRead(b"")
+
+
+def _send(args, prompt, length, queued):
+    now = time.perf_counter()
+    reply = Reply(len(prompt.split()), now, now - queued)
+    connection = http.client.HTTPConnection(args.address)
+    try:
+        connection.request("POST", args.endpoint, _body(args, prompt, length), {"Content-Type": "application/json"})
+        response = connection.getresponse()
+        if response.status == 200:
+            _read_stream(response, reply)
+        else:
+            reply.error = response.reason
+    except (OSError, http.client.HTTPException) as error:
+        reply.error = repr(error)
+    finally:
+        connection.close()
+    return reply
+
+
+def _send_all(args, prompts, rate):
+    rng = random.Random(args.seed)
+    gaps = [rng.expovariate(1) for _ in prompts]
+    scale = len(prompts) / rate / (sum(gaps) or 1)
+    with ThreadPoolExecutor(args.max_concurrency or max(1, len(prompts))) as pool:
+        pending = []
+        for (prompt, length), gap in zip(prompts, gaps, strict=True):
+            time.sleep(gap * scale)
+            pending.append(pool.submit(_send, args, prompt, length, time.perf_counter()))
+    return [reply.result() for reply in pending]
+
+
+def bench(argv):
+    args = _parse(argv)
+    prompts = sample(args)
+    _send_all(args, [prompts[0]] * args.num_warmups, math.inf)
+    print("Starting main benchmark run...", flush=True)
+    started = time.perf_counter()
+    replies = _send_all(args, prompts, args.request_rate)
+    result = {
+        "date": time.strftime("%Y%m%d-%H%M%S"),
+        "endpoint_type": args.backend,
+        "backend": args.backend,
+        "label": args.label,
+        "model_id": args.model,
+        "tokenizer_id": args.tokenizer or args.model,
+        "num_prompts": args.num_prompts,
+        **dict(item.split("=", 1) for item in args.metadata),
+        "request_rate": args.request_rate if args.request_rate < math.inf else "inf",
+        "burstiness": args.burstiness,
+        "max_concurrency": args.max_concurrency,
+        **summarise(replies, time.perf_counter() - started, args),
+    }
+    print("============ Serving Benchmark Result ============")
+    print(f"{'Successful requests:':<40} {result['completed']}")
+    print(f"{'Failed requests:':<40} {result['failed']}")
+    print(f"{'Output token throughput (tok/s):':<40} {result['output_throughput']:.2f}", flush=True)
+    if args.save_result:
+        path = Path(args.result_dir) / args.result_filename
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(result))

@@ -1,0 +1,103 @@
+"""The HTTP endpoints."""
+
+import itertools
+import json
+import zlib
+from http.server import BaseHTTPRequestHandler
+
+from vllm import __version__
+from vllm.engine import Request, is_nth
+
+_request_numbers = itertools.count(1)
+
+
+def _prompt_tokens(body):
+    if "messages" not in body:
+        return body["prompt"].split()
+    tokens = []
+    for message in body["messages"]:
+        content = message["content"]
+        text = content if isinstance(content, str) else " ".join(part["text"] for part in content)
+        tokens += [f"<{message['role']}>", *text.split(), "</s>"]
+    return [*tokens, "<assistant>"]
+
+
+class Handler(BaseHTTPRequestHandler):
+    disable_nagle_algorithm = True
+
+    def log_request(self, code="-", size="-"):
+        # One write, so that lines from different threads stay whole.
+        print(f'INFO:     {self.client_address[0]} - "{self.requestline}" {code}\n', end="", flush=True)
+
+    def _begin(self, status, content_type):
+        self.send_response(status)
+        self.send_header("Content-Type", content_type)
+        self.end_headers()
+
+    def _reply(self, status, body):
+        is_text = isinstance(body, str)
+        self._begin(status, "text/plain" if is_text else "application/json")
+        self.wfile.write((body if is_text else json.dumps(body)).encode())
+
+    def _refuse(self, status, message):
+        self._reply(status, {"error": {"message": message, "code": status}})
+
+    def do_GET(self):
+        args = self.server.args
+        model = {"id": args.served_model_name, "root": args.model, "max_model_len": args.max_model_len}
+        pages = {
+            "/health": "",
+            "/version": {"version": __version__},
+            "/v1/models": {"object": "list", "data": [model]},
+            "/metrics": self.server.engine.metrics(args.served_model_name),
+        }
+        if self.path in pages:
+            self._reply(200, pages[self.path])
+        else:
+            self._refuse(404, "Not Found")
+
+    def do_POST(self):
+        args, knobs = self.server.args, self.server.engine.knobs
+        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
+        if self.path not in ("/v1/chat/completions", "/v1/completions"):
+            return self._refuse(404, "Not Found")
+        if body.get("model", args.served_model_name) != args.served_model_name:
+            return self._refuse(404, f"The model `{body['model']}` does not exist.")
+        prompt = _prompt_tokens(body)
+        limit = body.get("max_completion_tokens") or body.get("max_tokens") or 16
+        if len(prompt) + limit > args.max_model_len:
+            return self._refuse(400, f"This model's maximum context length is {args.max_model_len} tokens.")
+        number = next(_request_numbers)
+        if is_nth(number, knobs.fail_every):
+            return self._refuse(500, "Internal Server Error")
+        natural_length = 8 + zlib.crc32(" ".join(prompt).encode()) % 56
+        length = limit if body.get("ignore_eos") else min(limit, natural_length)
+        if is_nth(number, knobs.truncate_every):
+            length = max(1, length // 2)
+        request = Request(prompt, length, "length" if length == limit else "stop", body.get("cache_salt"))
+        self.server.engine.waiting.put(request)
+        try:
+            return self._answer(request, body)
+        except ConnectionError:
+            request.aborted = True
+
+    def _answer(self, request, body):
+        def choice(key, text, finish_reason):
+            content = {key: {"role": "assistant", "content": text}} if "messages" in body else {"text": text}
+            return {"index": 0, **content, "finish_reason": finish_reason}
+
+        def send(event):
+            self.wfile.write(f"data: {json.dumps(event)}\n\n".encode())
+
+        usage = {"prompt_tokens": len(request.prompt), "completion_tokens": request.length}
+        usage["total_tokens"] = sum(usage.values())
+        if not body.get("stream"):
+            text = "".join(request.tokens.get() for _ in range(request.length))
+            self._reply(200, {"choices": [choice("message", text, request.finish_reason)], "usage": usage})
+            return
+        self._begin(200, "text/event-stream")
+        for left in reversed(range(request.length)):
+            send({"choices": [choice("delta", request.tokens.get(), None if left else request.finish_reason)]})
+        if body.get("stream_options", {}).get("include_usage"):
+            send({"choices": [], "usage": usage})
+        self.wfile.write(b"data: [DONE]\n\n")

@@ -1,0 +1,26 @@
+"""Speed and faults, from STANDIN_* variables. A count of 0 turns its fault off."""
+
+import os
+from dataclasses import dataclass, fields
+
+
+@dataclass(frozen=True)
+class Knobs:
+    token_ms: float = 2.0  # one step, with one request running
+    capacity: int = 8  # requests that run at once; the others wait
+    start_seconds: float = 0.0  # a large value is a hang at start
+    crash: str = ""  # log this at start and exit 1
+    hang_after: int = 0  # stop generating after this many requests; /health still answers
+    fail_every: int = 0  # answer every Nth request with HTTP 500
+    truncate_every: int = 0  # end every Nth reply at half its length
+    preempt_every: int = 0
+    ignore_salt: int = 0
+    ignore_binding: int = 0
+
+    @classmethod
+    def from_environment(cls):
+        types = {f"STANDIN_{field.name.upper()}": field for field in fields(cls)}
+        given = {name: value for name, value in os.environ.items() if name.startswith("STANDIN_")}
+        if unknown := given.keys() - types.keys():
+            raise SystemExit(f"unknown stand-in variables: {sorted(unknown)}")
+        return cls(**{types[name].name: types[name].type(value) for name, value in given.items()})
