@@ -1,0 +1,155 @@
+"""One host: an overlay on a shared tree, booted by systemd-nspawn on this machine's network."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.hosts.tree import PYTHON_PREFIX, USER, python_tree, run
+
+CA_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
+SSH_PORT = 20022
+
+
+def wait_until(condition, what, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {seconds} s for {what}")
+        time.sleep(0.1)
+    return value
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str
+    slot: int  # Unique on this machine: the address, ports and cgroup follow from it.
+    folder: Path
+
+    @property
+    def address(self):
+        return f"127.86.0.{self.slot}"
+
+    @property
+    def first_port(self):
+        """Hosts share the loopback interface, so each has a hundred ports of its own for servers."""
+        return 21000 + 100 * self.slot
+
+    @property
+    def root(self):
+        return self.folder / "root"
+
+    @property
+    def changes(self):
+        """Every file that differs from the tree."""
+        return self.folder / "changes"
+
+    @property
+    def _machine(self):
+        return f"fleet-test-{self.slot}"
+
+    @property
+    def _cgroups(self):
+        top = Path("/sys/fs/cgroup")
+        hierarchies = [top, top / "unified", top / "systemd"]
+        return [folder / self._machine for folder in hierarchies if (folder / "cgroup.procs").exists()]
+
+    def create(self, tree, public_key):
+        for folder in (self.root, self.changes, self.folder / "work"):
+            folder.mkdir(mode=0o755)
+        layers = f"lowerdir={tree},upperdir={self.changes},workdir={self.folder / 'work'}"
+        run("mount", "-t", "overlay", "overlay", "-o", layers, self.root)
+        files = {
+            "/etc/hostname": f"{self.name}\n",
+            "/etc/hosts": f"{Path('/etc/hosts').read_text()}\n127.0.0.1 {self.name}\n",
+            "/etc/resolv.conf": Path("/etc/resolv.conf").read_text(),
+            CA_BUNDLE: Path(CA_BUNDLE).read_text(),
+            "/etc/ssh/sshd_config.d/test.conf": f"ListenAddress {self.address}:{SSH_PORT}\n",
+            f"/home/{USER}/.ssh/authorized_keys": public_key,
+        }
+        for name, text in files.items():
+            path = self.path(name)
+            path.parent.mkdir(exist_ok=True)
+            path.unlink(missing_ok=True)
+            path.write_text(text)
+
+    def path(self, name):
+        """Where this machine sees a file on the host's disk."""
+        return self.root / str(name).lstrip("/")
+
+    def boot(self):
+        for cgroup in self._cgroups:
+            cgroup.mkdir(exist_ok=True)
+        enter = "".join(f"echo $$ > {cgroup}/cgroup.procs; " for cgroup in self._cgroups)
+        nspawn = ["systemd-nspawn", f"--directory={self.root}", f"--machine={self._machine}", f"--hostname={self.name}"]
+        nspawn += ["--register=no", "--keep-unit", "--boot", "--console=passive", "--resolv-conf=off"]
+        nspawn += ["--link-journal=no", f"--bind-ro={python_tree()}:{PYTHON_PREFIX}"]
+        with (self.folder / "nspawn.log").open("a") as log:
+            argv = ["setsid", "--fork", "sh", "-ec", f'{enter}exec "$@"', "sh", *nspawn]
+            subprocess.run(argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd="/", check=True)
+
+    def _accepts_logins(self):
+        with suppress(OSError), socket.create_connection((self.address, SSH_PORT), timeout=5) as connection:
+            return connection.recv(4) == b"SSH-" and not Path(f"/proc/{self._init()}/root/run/nologin").exists()
+        return False
+
+    def wait_for_ssh(self):
+        wait_until(self._accepts_logins, f"SSH on {self.name} (see {self.folder / 'nspawn.log'})")
+
+    def pids(self):
+        """This machine's ids for the host's processes, systemd-nspawn included."""
+        found = set()
+        for folder, _, _ in os.walk(self._cgroups[0]):
+            with suppress(OSError):
+                found.update(map(int, Path(folder, "cgroup.procs").read_text().split()))
+        return found
+
+    def _init(self):
+        for pid in self.pids():
+            with suppress(OSError):
+                for line in Path(f"/proc/{pid}/status").read_text().splitlines():
+                    if line.startswith("NSpid:") and line.split()[-1] == "1":
+                        return pid
+        return None
+
+    def run(self, *argv):
+        """Run a command on the host as root. It needs no SSH, so it works while the link is cut."""
+        environment = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
+        return run("nsenter", f"--target={self._init()}", "--mount", "--pid", "--uts", "--ipc", *argv, env=environment)
+
+    def stop(self, clean=False):
+        """Cut the power, or with `clean` let systemd shut down."""
+        if init := self._init():
+            os.kill(init, signal.SIGRTMIN + 4 if clean else signal.SIGKILL)
+        wait_until(lambda: not self.pids(), f"{self.name} to stop")
+        for cgroup in self._cgroups:
+            for folder, _, _ in os.walk(cgroup, topdown=False):
+                Path(folder).rmdir()
+
+    def reboot(self, clean=False):
+        self.stop(clean)
+        self.boot()
+        self.wait_for_ssh()
+
+    def _route(self, verb):
+        return ["ip", "route", verb, "unreachable", f"{self.address}/32", "table", "local"]
+
+    def cut_link(self):
+        """Open connections to the host stall without a reset, and new ones find no route."""
+        run(*self._route("replace"))
+
+    def mend_link(self):
+        if run("ip", "route", "show", "table", "local", f"{self.address}/32"):
+            run(*self._route("delete"))
+
+    def remove(self):
+        self.mend_link()
+        self.stop()
+        if self.root.is_mount():
+            run("umount", self.root)
+        shutil.rmtree(self.folder)
