@@ -64,7 +64,7 @@ class Lab:
                 "ansible_ssh_private_key_file": str(self.folder / "key"),
                 "ansible_ssh_common_args": _SSH_OPTIONS,
                 "fleet_port": host.first_port,
-                "fleet_python": PYTHON,
+                "fleet_interpreter": PYTHON,
             }
             for name, host in self.hosts.items()
         }
