@@ -1,0 +1,58 @@
+"""vllm-fleet subset"""
+
+import json
+import re
+from dataclasses import asdict
+from enum import Enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+class LayoutName(Enum):
+    sharegpt = "sharegpt"
+    custom = "custom"
+
+
+def command(
+    file: Annotated[Path, typer.Argument(help="A JSON array, JSON Lines, or a .txt file with one prompt a line.")],
+    tokenizer: Annotated[str, typer.Option(help="A model's hub id or folder.")],
+    out: Annotated[Path, typer.Option(help="The file to write.")],
+    tokens: Annotated[str, typer.Option(metavar="MIN-MAX", help="Prompt lengths to keep.")] = "460-580",
+    count: Annotated[int, typer.Option(help="How many prompts to keep.")] = 256,
+    layout: Annotated[LayoutName, typer.Option(help="The --dataset-name to write for.")] = LayoutName.sharegpt,
+    output_tokens: Annotated[
+        int | None, typer.Option(help="The benchmark's output length, if it does not follow each row's reply.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+) -> None:
+    """Pick prompts of a given length from a dataset, for `vllm bench serve`."""
+    from vllm_fleet.agent.subset import SAMPLER_MAX_PROMPT_TOKENS, build_subset
+    from vllm_fleet.errors import FleetError
+
+    ends = re.fullmatch(r"\s*(\d{1,9})\s*(?:[-\u2013]\s*(\d{1,9})\s*)?", tokens)
+    if not ends:
+        raise FleetError(f"--tokens: {tokens!r} is not a range. Write it like 460-580.")
+    min_tokens, max_tokens = int(ends[1]), int(ends[2] or ends[1])
+    subset = build_subset(
+        file,
+        tokenizer,
+        min_tokens=min_tokens,
+        max_tokens=max_tokens,
+        count=count,
+        out=out,
+        layout=layout.value,
+        output_tokens=output_tokens,
+    )
+    if layout is LayoutName.sharegpt and max_tokens > SAMPLER_MAX_PROMPT_TOKENS:
+        typer.echo(
+            f"warning: vLLM's sharegpt sampler takes no prompt over {SAMPLER_MAX_PROMPT_TOKENS} tokens, "
+            "so none was kept. Use --layout custom for longer ones.",
+            err=True,
+        )
+    if as_json:
+        typer.echo(json.dumps({"out": str(out), "layout": layout.value, **asdict(subset)}))
+    else:
+        lengths = f"{min(subset.prompt_tokens)}-{max(subset.prompt_tokens)}"
+        typer.echo(f"Wrote {subset.count} prompts of {lengths} tokens to {out}\nsha256 {subset.sha256}")
