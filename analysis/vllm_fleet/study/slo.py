@@ -1,0 +1,75 @@
+"""An SLO as users write it, such as ttft:p95<3s,tpot:p95<100ms."""
+
+import re
+from dataclasses import dataclass
+
+from vllm_fleet.errors import FleetError
+
+METRICS = ("ttft", "tpot", "e2el")
+_NUMBER = r"[0-9]{1,9}(?:\.[0-9]{1,9})?|\.[0-9]{1,9}"
+_OBJECTIVE = re.compile(
+    rf"(?P<metric>\w+)\s*:\s*(?P<statistic>[\w.]+)\s*(?P<sign><=?)\s*(?P<limit>{_NUMBER})\s*(?P<unit>[a-z]*)"
+)
+_MS_PER_UNIT = {"ms": 1, "s": 1000}
+
+
+@dataclass(frozen=True)
+class Objective:
+    metric: str
+    percentile: float | None  # None stands for the mean.
+    limit_ms: float
+    inclusive: bool = False
+
+    @property
+    def statistic(self) -> str:
+        """Spelt as in vLLM's result keys: mean, p95 or p99.9."""
+        return "mean" if self.percentile is None else f"p{self.percentile:g}"
+
+    def allows(self, value_ms: float) -> bool:
+        return value_ms <= self.limit_ms if self.inclusive else value_ms < self.limit_ms
+
+    def __str__(self) -> str:
+        limit = f"{self.limit_ms / 1000:.12g}s" if self.limit_ms >= 1000 else f"{self.limit_ms:.12g}ms"
+        return f"{self.metric}:{self.statistic}{'<=' if self.inclusive else '<'}{limit}"
+
+
+@dataclass(frozen=True)
+class Slo:
+    objectives: tuple[Objective, ...]
+
+    def __str__(self) -> str:
+        return ",".join(map(str, self.objectives))
+
+
+def parse_slo(text: str) -> Slo:
+    try:
+        objectives = tuple(_objective(part.strip()) for part in text.lower().split(","))
+        if len({(each.metric, each.percentile) for each in objectives}) < len(objectives):
+            raise ValueError("it gives two limits for one statistic")
+    except ValueError as error:
+        raise FleetError(f"SLO {text!r}: {error}. Write it like ttft:p95<3s,tpot:p95<100ms.") from None
+    return Slo(objectives)
+
+
+def _objective(part: str) -> Objective:
+    match = _OBJECTIVE.fullmatch(part)
+    if not match:
+        raise ValueError(f"{part!r} is not METRIC:STATISTIC<LIMIT")
+    if match["metric"] not in METRICS:
+        raise ValueError(f"the metric {match['metric']!r} is not one of {', '.join(METRICS)}")
+    if match["unit"] not in _MS_PER_UNIT:
+        raise ValueError(f"the limit in {part!r} needs the unit ms or s")
+    limit_ms = round(float(match["limit"]) * _MS_PER_UNIT[match["unit"]], 6)
+    if limit_ms == 0:
+        raise ValueError(f"the limit in {part!r} must be above zero")
+    return Objective(match["metric"], _percentile(match["statistic"]), limit_ms, match["sign"] == "<=")
+
+
+def _percentile(statistic: str) -> float | None:
+    if statistic == "mean":
+        return None
+    if statistic == "median":
+        return 50.0
+    if re.fullmatch(r"p[0-9]{1,2}(\.[0-9]{1,3})?", statistic) and float(statistic[1:]) > 0:
+        return float(statistic[1:])
+    raise ValueError(f"{statistic!r} is not mean, median or a percentile between p0 and p100, such as p95")
