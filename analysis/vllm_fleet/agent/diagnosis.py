@@ -1,0 +1,217 @@
+"""Reads a vLLM server's log: why it died, and what it chose while it lived."""
+
+import re
+from dataclasses import dataclass
+from signal import SIGBUS, SIGILL, SIGKILL, SIGSYS, Signals
+from typing import Any
+
+_MAX_LINES, _MAX_WARNINGS, _MAX_LINE_LENGTH = 6, 20, 500
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+# "(Worker pid=12) ERROR 01-02 03:04:05 [core.py:67] "
+_PREFIX = re.compile(r"^(?:\([^()]*pid=\d+\) ?)*(?:(?P<level>[A-Z]+) [\d-]+ [\d:.]+ \[[^\]]*\] ?)?")
+_EXCEPTION = re.compile(r"^[\w.]*(Error|Exception)\b|^vllm.*: error:")
+# What the parent processes say about a child's death.
+_AFTERMATH = re.compile(r"initialization failed|failed to start|EngineDeadError|See (root cause|stack trace)|cancelled")
+_EXTENSION_FAILED = r"Failed to import from vllm\._C"
+_NUMA_DENIED = r"numa_\w+ failed|(get_mempolicy|set_mempolicy|mbind|migrate_pages): Operation not permitted"
+_KERNEL = re.compile(r"Using .*(backend|Model Runner)|using the V1 model runner|Selected \w+ for|GEMM dispatch")
+
+
+@dataclass(frozen=True)
+class _Death:
+    pattern: str
+    cause: str
+    remedy: str
+    signal: int | None = None
+
+
+def _killed_by(signal: Signals) -> str:
+    return rf"(exit ?code\W{{0,3}}|died \()-{signal.value}\b|(signal|by|status=\d+/) ?(SIG)?{signal.name[3:]}\b"
+
+
+_MEMORY_REMEDY = (
+    "Lower fleet_kv_cache_gib, use a 16-bit fleet_dtype or stop other programs. A rank's weights and KV cache must "
+    "fit in one NUMA node; `journalctl -k -g 'Out of memory|oom'` shows what the kernel did."
+)
+_OUT_OF_MEMORY = _Death(
+    r"Out of memory: Kill|oom-kill|OOM killer|can(no|')t allocate memory|std::bad_alloc|\bMemoryError",
+    "The server ran out of memory.",
+    _MEMORY_REMEDY,
+)
+# In order: where a log shows two of these, the earlier explains the later.
+_DEATHS = (
+    _Death(
+        r"Failed to infer device type|libcud(a|art)\.so[.\d]*: cannot open",
+        "This vLLM is the CUDA build, which cannot serve on a CPU.",
+        "Set fleet_vllm_source to official or to a +cpu wheel; do not install plain `vllm` from PyPI.",
+    ),
+    _Death(
+        r"version `GLIBC(XX)?_[\d.]+' not found",
+        "The wheel needs a newer glibc or libstdc++ than this host has, whatever its tag says.",
+        "Use a newer OS, or another fleet_vllm_version or fleet_vllm_source.",
+    ),
+    _Death(
+        rf"illegal (hardware )?instruction|{_killed_by(SIGILL)}",
+        "The server ran an instruction that this CPU lacks.",
+        "Set fleet_dtype to float32 with an unquantized checkpoint, or use another build or a newer CPU. "
+        "Starting it again will not help.",
+        SIGILL,
+    ),
+    _Death(
+        r"'_C' object has no attribute",
+        "vLLM's compiled extension did not load.",
+        "Install the library that the import warning names (often libnuma), or use a wheel that suits this host.",
+    ),
+    _Death(
+        r"To serve at least one request with the model|No available memory for the cache blocks",
+        "The KV cache is too small for one request of the maximum length.",
+        "Raise fleet_kv_cache_gib or lower fleet_max_model_len, or set both to auto.",
+    ),
+    _Death(
+        r"less than requested memory for kv|is less than desired CPU memory utilization",
+        "The KV cache is too large for the memory that is free on its NUMA node.",
+        "Lower fleet_kv_cache_gib or set it to auto, and stop whatever else holds memory on the host.",
+    ),
+    _Death(
+        rf"Insufficient space in /dev/shm|Bus error|{_killed_by(SIGBUS)}",
+        "The server ran out of shared memory in /dev/shm.",
+        "Enlarge it with `mount -o remount,size=4G /dev/shm`, or a container's --shm-size.",
+        SIGBUS,
+    ),
+    _OUT_OF_MEMORY,
+    _Death(
+        r"InvalidCxxCompiler|No working C\+\+ compiler|Failed to find C compiler",
+        "There is no C++ compiler, which vLLM needs as it starts.",
+        "Install g++, or set fleet_enforce_eager to true for a trial without compilation.",
+    ),
+    _Death(
+        r"Python\.h: No such file",
+        "Python's headers are missing, which vLLM needs to compile the model.",
+        "Install the headers of the venv's Python, such as python3.12-dev or python3.12-devel.",
+    ),
+    _Death(
+        r"gated repo|GatedRepoError",
+        "The model is gated, and the server has no access to it.",
+        "Accept its licence on the hub, and set HF_TOKEN on the controller, or fleet_hf_token.",
+    ),
+    _Death(
+        r"Address already in use|EADDRINUSE",
+        "The server's port is in use.",
+        "Stop what listens on it, or set fleet_port to a free one.",
+    ),
+    _Death(
+        r"error downloading or loading vocab file",
+        "GPT-OSS's vocabulary file is missing and could not be downloaded.",
+        "Provision again to stage it, or put o200k_base.tiktoken in the folder that TIKTOKEN_ENCODINGS_BASE names.",
+    ),
+    _Death(
+        r"Not? enough allowed NUMA nodes|doesn't match local world size",
+        "The ranks do not match the NUMA nodes or the CPU lists.",
+        "Set fleet_omp_threads_bind to auto, which writes one list for each rank.",
+    ),
+    _Death(
+        r"must be divisible by tensor parallel size|Invalid world size",
+        "The model cannot be split over this many ranks.",
+        "Set fleet_tensor_parallel_size to auto.",
+    ),
+    _Death(
+        r"No \w+ MoE backend supports|Failed to find a kernel that can implement",
+        "vLLM has no kernel for this checkpoint on this CPU, or at this split.",
+        "Use the model's BF16 checkpoint, fewer ranks, or a CPU with AMX or i8mm.",
+    ),
+    _Death(
+        r"Error: numa_\w+ failed",
+        "The server was not allowed to place its memory on a NUMA node.",
+        "Allow the NUMA system calls; in a container, add the SYS_NICE capability.",
+    ),
+    _Death(
+        r"Error: lib(tcmalloc|iomp) is not found in LD_PRELOAD",
+        "This build refuses to start without a preloaded library.",
+        "Install the library that the log names, and add its path to fleet_preload.",
+    ),
+    _Death(
+        r"lscpu.*(not found|non-zero exit status)|in _get_cpu_list$",
+        "vLLM could not read the CPU topology from lscpu.",
+        "Install util-linux, and bring any offline CPUs online.",
+    ),
+    _Death(
+        r"No such file or directory: '(ninja|cmake|g\+\+|gcc)'",
+        "A build tool is not on the server's PATH.",
+        "Install the tool that the log names; a PATH in fleet_extra_env must start with the venv's bin folder.",
+    ),
+    _Death(
+        rf"Address family not supported|Read-only file system|Bad system call|{_killed_by(SIGSYS)}",
+        "A sandbox denied the server a socket, a folder or a system call.",
+        "Remove any hardening that was added to the unit or the container.",
+        SIGSYS,
+    ),
+    _Death(r"No space left on device", "The disk is full.", "Free some space under fleet_root and in /tmp."),
+    _Death(
+        r"error: (unrecognized arguments|argument )",
+        "This vLLM does not accept one of its arguments.",
+        "Correct or remove it in fleet_extra_args.",
+    ),
+    _Death(
+        _killed_by(SIGKILL),
+        "The server was killed (signal 9), most likely because it ran out of memory.",
+        _MEMORY_REMEDY,
+        SIGKILL,
+    ),
+)
+
+
+def diagnose(log_text: str, *, signal: int | None = None, oom_killed: bool = False) -> dict[str, Any]:
+    """The `cause`, `remedy` and `log_lines` of a server that died or never became ready."""
+    entries = _entries(log_text)
+    # A warning is something that the server survived, and a healthy log has several that look fatal.
+    lines = [text for level, text in entries if level not in ("DEBUG", "INFO", "WARNING")]
+    # The exception is the extension: the failure to load it is only a warning, and kills later.
+    lines = [text for _, text in entries if re.search(_EXTENSION_FAILED, text)] + lines
+    errors = [line for line in lines if _EXCEPTION.search(line)]
+    first_errors = [line for line in errors if not _AFTERMATH.search(line)] or errors
+    context = first_errors or [text for _, text in entries[-_MAX_LINES:]]
+    for death in (_OUT_OF_MEMORY,) if oom_killed else _DEATHS:
+        if evidence := [line for line in lines if re.search(death.pattern, line, re.IGNORECASE)]:
+            extension = [line for line in lines if re.search(_EXTENSION_FAILED, line)]
+            return _finding(death.cause, death.remedy, extension + evidence)
+        if oom_killed or (signal and signal == death.signal):
+            return _finding(death.cause, death.remedy, context)
+    if first_errors:
+        cause = f"The server failed with {first_errors[0]}"
+    elif signal:
+        cause = f"The server was ended by signal {signal}, with no error in its log."
+    else:
+        cause = "The server stopped or hung, with no error in its log."
+    return _finding(cause, "Read the whole server log, and try again with the settings on auto.", context)
+
+
+def notable_lines(log_text: str) -> dict[str, Any]:
+    entries = _entries(log_text)
+    lines = [text for _, text in entries]
+    capacity = re.search(r"KV cache size: (\d[\d,]*) tokens", log_text)
+    warnings = [text for level, text in entries if level == "WARNING" or re.search(_NUMA_DENIED, text)]
+    return {
+        "kernels": _distinct([line for line in lines if _KERNEL.search(line)], _MAX_WARNINGS),
+        "warnings": _distinct(warnings, _MAX_WARNINGS),
+        "kv_cache_tokens": int(capacity[1].replace(",", "")) if capacity else None,
+        "numa_denied": re.search(_NUMA_DENIED, log_text) is not None,
+        "extension_failed": re.search(_EXTENSION_FAILED, log_text) is not None,
+    }
+
+
+def _entries(log_text: str) -> list[tuple[str | None, str]]:
+    """Each line's level and text, without the process and time that make equal lines differ."""
+    entries = []
+    for line in _COLOUR.sub("", log_text).splitlines():
+        prefix = _PREFIX.match(line)
+        if prefix and (text := line[prefix.end() :].strip()):
+            entries.append((prefix["level"], text[:_MAX_LINE_LENGTH]))
+    return entries
+
+
+def _distinct(lines: list[str], limit: int) -> list[str]:
+    return list(dict.fromkeys(lines))[:limit]
+
+
+def _finding(cause: str, remedy: str, lines: list[str]) -> dict[str, Any]:
+    return {"cause": cause, "remedy": remedy, "log_lines": _distinct(lines, _MAX_LINES)}

@@ -1,0 +1,155 @@
+"""One way to run a model on a host: a dtype and a split, with its cores, its memory and what is wrong with it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import ceil
+
+from vllm_fleet.sizing.arguments import flag_values
+from vllm_fleet.sizing.binding import Binding, bind
+from vllm_fleet.sizing.host import GIB, Host
+from vllm_fleet.sizing.kv import KvCache, kv_cache
+from vllm_fleet.sizing.memory import bytes_beside_kv, room_per_rank
+from vllm_fleet.sizing.model import ModelFacts, UnknownShapeError
+from vllm_fleet.sizing.weights import DTYPE_BYTES, loaded_weights_bytes
+from vllm_fleet.study.settings import Settings
+
+KV_MARGIN = 1.25
+# vLLM's defaults for a CPU server; it multiplies the first two by the tensor-parallel size.
+_BATCHED_TOKENS, _SEQUENCES, _BLOCK_TOKENS, _MLA_BLOCK_TOKENS = 2048, 128, 128, 16
+
+
+@dataclass(frozen=True)
+class Demand:
+    max_tokens: int
+    """The longest prompt plus reply, with an allowance for the chat template."""
+    concurrency: int
+    """The most requests in flight."""
+
+
+@dataclass(frozen=True)
+class Candidate:
+    host: Host
+    model: ModelFacts
+    settings: Settings
+    demand: Demand
+    max_model_len: int
+    dtype: str
+    tp: int
+    dp: int
+
+    @property
+    def batched_tokens(self) -> int:
+        return self.settings.max_num_batched_tokens or _BATCHED_TOKENS * self.tp
+
+    @property
+    def requests(self) -> int:
+        """The requests that one copy of the model runs at once. Those that queue hold no cache."""
+        return min(ceil(self.demand.concurrency / self.dp), self.settings.max_num_seqs or _SEQUENCES * self.tp)
+
+    @cached_property
+    def kv(self) -> KvCache | UnknownShapeError:
+        flags = flag_values(self.settings.extra_args)
+        block = flags.get("--block-size", "")
+        block_tokens = int(block) if block.isdecimal() and int(block) else _BLOCK_TOKENS
+        try:
+            return kv_cache(
+                self.model,
+                tp=self.tp,
+                value_bytes=1 if flags.get("--kv-cache-dtype", "").startswith("fp8") else DTYPE_BYTES[self.dtype],
+                block_tokens=_MLA_BLOCK_TOKENS if self.model.latent_size and not self.host.has_amx else block_tokens,
+                batched_tokens=self.batched_tokens,
+            )
+        except UnknownShapeError as unknown:
+            return unknown
+
+    @cached_property
+    def weights_bytes(self) -> int | None:
+        try:
+            return loaded_weights_bytes(self.model, self.dtype)
+        except UnknownShapeError:
+            return None
+
+    @cached_property
+    def fixed_bytes(self) -> int:
+        return bytes_beside_kv(
+            self.model,
+            self.weights_bytes or 0,
+            dtype=self.dtype,
+            tp=self.tp,
+            batched_tokens=self.batched_tokens,
+            sequences=self.requests,
+            eager=self.settings.enforce_eager,
+        )
+
+    @property
+    def least_kv_gib(self) -> int:
+        """vLLM does not start with less than one request of max_model_len."""
+        return self.kv.gib_for(1, self.max_model_len) if isinstance(self.kv, KvCache) else 1
+
+    @property
+    def wanted_kv_gib(self) -> int:
+        if self.settings.kv_cache_gib != "auto":
+            return self.settings.kv_cache_gib
+        if not isinstance(self.kv, KvCache):
+            return self.least_kv_gib
+        return max(self.kv.gib_for(self.requests, self.demand.max_tokens, KV_MARGIN), self.least_kv_gib)
+
+    @cached_property
+    def binding(self) -> Binding:
+        return bind(self.host, self.settings, self.tp * self.dp, self.fixed_bytes + self.wanted_kv_gib * GIB)
+
+    @cached_property
+    def room(self) -> tuple[int, str]:
+        return room_per_rank(self.host, self.binding.nodes)
+
+    @property
+    def most_kv_gib(self) -> int:
+        return (self.room[0] - self.fixed_bytes) // GIB
+
+    @property
+    def kv_gib(self) -> int:
+        if self.settings.kv_cache_gib != "auto":
+            return self.settings.kv_cache_gib
+        return max(min(self.wanted_kv_gib, self.most_kv_gib), self.least_kv_gib)
+
+    @property
+    def requests_held(self) -> int:
+        if not isinstance(self.kv, KvCache):
+            return self.requests
+        return min(self.kv.requests_in(self.kv_gib, self.demand.max_tokens), self.requests)
+
+    @property
+    def problems(self) -> list[str]:
+        return self.binding.problems + self._memory_problems()
+
+    def _memory_problems(self) -> list[str]:
+        room, limit = self.room
+        least, most = self.least_kv_gib, self.most_kv_gib
+        if most < least:
+            weights = (self.weights_bytes or 0) / self.tp / GIB
+            return [
+                f"Too little memory: at tensor-parallel size {self.tp} in {self.dtype}, a rank needs "
+                f"{self.fixed_bytes / GIB + least:.1f} GiB (weights {weights:.1f}, KV cache for one request of "
+                f"{self.max_model_len} tokens {least}, working memory {self.fixed_bytes / GIB - weights:.1f}), and "
+                f"{limit} leaves it {room / GIB:.1f} GiB. {self._memory_remedy()}"
+            ]
+        if self.kv_gib > most:
+            return [
+                f"fleet_kv_cache_gib {self.kv_gib} does not fit in memory: {limit} leaves a rank {room / GIB:.1f} GiB, "
+                f"and the weights and working memory take {self.fixed_bytes / GIB:.1f} GiB. "
+                f"Set it to {most} or less, or to auto."
+            ]
+        if self.kv_gib < least:
+            return [
+                f"fleet_kv_cache_gib {self.kv_gib} cannot hold one request of {self.max_model_len} tokens, so vLLM "
+                f"would not start. Set it to {least} or more, or to auto; or lower fleet_max_model_len."
+            ]
+        return []
+
+    def _memory_remedy(self) -> str:
+        if self.most_kv_gib >= 1:
+            return "Lower fleet_max_model_len or the workload's lengths, or use a host with more memory."
+        pinned = ("dtype", "tensor_parallel_size", "data_parallel_size", "omp_threads_bind")
+        names = [f"fleet_{name}" for name in pinned if getattr(self.settings, name) != "auto"]
+        remedy = "Use a host with more memory for each NUMA node, or a smaller or quantized checkpoint"
+        return f"{remedy}; or try auto for {' and '.join(names)}." if names else f"{remedy}."

@@ -1,0 +1,126 @@
+"""Says why each setting was chosen, and what about a layout could spoil a measurement."""
+
+from vllm_fleet.cpulists import format_cpu_list
+from vllm_fleet.sizing.binding import listed_ranks
+from vllm_fleet.sizing.candidate import KV_MARGIN, Candidate
+from vllm_fleet.sizing.kv import KvCache
+from vllm_fleet.sizing.support import TENSOR_PARALLEL_SIZES, split_problem
+
+_KNOWN_QUANTIZATIONS = ("w8a8", "fp8", "mxfp4")
+
+
+def reasons(chosen: Candidate) -> dict[str, str]:
+    x86 = chosen.host.architecture == "x86_64"
+    why = {
+        "dtype": _why_dtype(chosen),
+        "tensor_parallel_size": _why_split(chosen),
+        "data_parallel_size": (
+            f"{chosen.dp} copies of the model fill {chosen.tp * chosen.dp} ranks"
+            if chosen.dp > 1
+            else "no NUMA nodes are left that could run a second copy"
+        ),
+        "omp_threads_bind": "one thread for each physical core, each rank within one NUMA node",
+        "reserved_cpus": _why_reserved(chosen),
+        "kv_cache_gib": _why_kv(chosen),
+        "max_model_len": f"covers the workload's longest request, of {chosen.demand.max_tokens} tokens",
+        "preload": (
+            "vLLM asks for tcmalloc and, on x86, Intel's OpenMP"
+            if x86
+            else "vLLM asks for tcmalloc; a second OpenMP runtime would leave Arm cores idle"
+        ),
+    }
+    return {name: text if getattr(chosen.settings, name) == "auto" else "set by you" for name, text in why.items()}
+
+
+def _why_dtype(chosen: Candidate) -> str:
+    if chosen.model.quantization:
+        return f"{chosen.model.precision} weights are computed in 16 bits"
+    if chosen.host.has_bf16:
+        return "the CPU has BF16 instructions"
+    if chosen.dtype == "float32":
+        return "the CPU has no BF16 instructions, and emulating them is slower than float32"
+    return "the CPU has no BF16 instructions, but float32 would not fit in memory"
+
+
+def _why_split(chosen: Candidate) -> str:
+    nodes, ranks = len(chosen.host.usable_nodes), chosen.tp * chosen.dp
+    if listed_ranks(chosen.settings):
+        return f"the widest split that suits the model and your {ranks} CPU list(s)"
+    if nodes == 1:
+        return "the host has one NUMA node with CPUs and memory"
+    if chosen.tp == nodes:
+        return f"one rank for each of the {nodes} NUMA nodes"
+    obstacle = split_problem(chosen.model, nodes, 1)
+    return f"uses {min(ranks, nodes)} of {nodes} NUMA nodes" + (f"; not {nodes}, as {obstacle}" if obstacle else "")
+
+
+def _why_reserved(chosen: Candidate) -> str:
+    if chosen.settings.omp_threads_bind == "vllm":
+        return "vLLM's default, one for each rank"
+    if chosen.settings.omp_threads_bind != "auto":
+        return "the cores that your binding leaves free"
+    if chosen.binding.reserved:
+        return "kept for vLLM's front end and the client"
+    return "with so few cores, the workers need them all"
+
+
+def _why_kv(chosen: Candidate) -> str:
+    if not isinstance(chosen.kv, KvCache):
+        return "cannot be sized"
+    if chosen.kv_gib < chosen.wanted_kv_gib:
+        return f"all that fits; the workload with its margin would take {chosen.wanted_kv_gib} GiB"
+    if chosen.kv_gib > chosen.kv.gib_for(chosen.requests, chosen.demand.max_tokens, KV_MARGIN):
+        return f"vLLM needs room for one request of {chosen.max_model_len} tokens"
+    return f"holds {chosen.requests} requests of {chosen.demand.max_tokens} tokens, plus {KV_MARGIN - 1:.0%}"
+
+
+def warnings(chosen: Candidate) -> list[str]:
+    return [*chosen.host.warnings, *chosen.binding.warnings, *_model_warnings(chosen), *_core_warnings(chosen)]
+
+
+def _model_warnings(chosen: Candidate) -> list[str]:
+    model, found = chosen.model, []
+    if not isinstance(chosen.kv, KvCache):
+        found.append(f"This {model.model_type} model's KV cache is not checked, because {chosen.kv}.")
+    if chosen.weights_bytes is None:
+        found.append("The size of the weights is unknown, so whether they fit in memory is not checked.")
+    if model.quantization and model.precision not in _KNOWN_QUANTIZATIONS:
+        found.append(f"Whether vLLM has kernels for {model.precision} weights on this CPU is not fully checked.")
+    if chosen.dtype != "float32" and not chosen.host.has_bf16:
+        found.append(
+            f"This CPU has no BF16 instructions, so {chosen.dtype} runs without vLLM's optimised kernels and can be "
+            "several times slower than on a CPU that has them. Use float32 where it fits and the checkpoint allows it."
+        )
+    if chosen.dtype == "float16" and model.precision == "bf16":
+        found.append("float16 has a narrower range than this BF16 checkpoint: check that the replies make sense.")
+    if 0 < chosen.requests_held < chosen.requests and not chosen.problems:
+        found.append(
+            f"A KV cache of {chosen.kv_gib} GiB holds {chosen.requests_held} of {chosen.requests} requests of "
+            f"{chosen.demand.max_tokens} tokens, so the rest may wait or be preempted. "
+            "Lower the concurrency, or give fleet_kv_cache_gib more memory."
+        )
+    return found
+
+
+def _core_warnings(chosen: Candidate) -> list[str]:
+    binding, found = chosen.binding, []
+    idle = {node.id for node in chosen.host.usable_nodes} - {node.id for node in binding.nodes}
+    if idle and not chosen.problems:
+        nodes = len(chosen.host.usable_nodes)
+        pinned = ("tensor_parallel_size", "data_parallel_size", "omp_threads_bind")
+        obstacles = [split_problem(chosen.model, tp, nodes // tp) for tp in TENSOR_PARALLEL_SIZES if nodes % tp == 0]
+        if any(getattr(chosen.settings, name) != "auto" for name in pinned):
+            cause = "your parallel sizes or binding leave them out"
+        elif all(obstacles):
+            cause = f"the model cannot run on {nodes} ranks, as {obstacles[0]}"
+        else:
+            cause = "they have too little memory or too few cores for another copy of the model"
+        found.append(f"No rank runs on NUMA node(s) {format_cpu_list(idle)}: {cause}.")
+    if binding.client_cpus is None:
+        found.append("No core is left for the client, so it competes with the workers for CPU time.")
+    elif chosen.settings.reserved_cpus != "auto" and binding.reserved < len(binding.nodes):
+        found.append(
+            f"fleet_reserved_cpus {binding.reserved} is a total, and below vLLM's default of one for each of the "
+            f"{len(binding.nodes)} ranks. The front end may hold the workers up; auto avoids that."
+        )
+    return found

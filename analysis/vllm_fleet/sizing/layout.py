@@ -1,0 +1,201 @@
+"""Chooses a server's settings for one host, and checks those that the user chose."""
+
+from dataclasses import dataclass, field
+from math import ceil
+
+from vllm_fleet.sizing import explain
+from vllm_fleet.sizing.arguments import flag_values
+from vllm_fleet.sizing.binding import listed_ranks
+from vllm_fleet.sizing.candidate import Candidate, Demand
+from vllm_fleet.sizing.host import GIB, Host
+from vllm_fleet.sizing.kv import KvCache
+from vllm_fleet.sizing.model import ModelFacts
+from vllm_fleet.sizing.support import (
+    TENSOR_PARALLEL_SIZES,
+    cpu_problems,
+    dtype_problem,
+    precision_problems,
+    split_problem,
+)
+from vllm_fleet.study.settings import Settings
+
+__all__ = ["Demand", "Layout", "ModelFacts", "size_server"]
+
+# Workloads of similar length then share a compile cache.
+_LENGTH_STEP = 256
+
+
+@dataclass(frozen=True)
+class Layout:
+    """When `fits` is false the values are those of the nearest miss. None means unknown."""
+
+    fits: bool
+    problems: list[str]
+    warnings: list[str]
+    dtype: str
+    tensor_parallel_size: int
+    data_parallel_size: int
+    omp_threads_bind: str
+    reserved_cpus: int
+    client_cpus: str | None
+    kv_cache_gib: int | None
+    kv_bytes_per_token: int | None
+    kv_capacity_tokens: int | None
+    memory_gib_per_rank: float | None
+    max_model_len: int
+    preload: list[str]
+    reasons: dict[str, str]
+    rank_nodes: list[int] = field(default_factory=list)
+    """The NUMA node that holds each rank's memory."""
+
+
+def size_server(host: Host, model: ModelFacts, settings: Settings, demand: Demand) -> Layout:
+    length, length_problems = _max_model_len(model, settings, demand)
+    dtypes, dtype_problems = _dtypes(host, model, settings)
+    problems = cpu_problems(host) + precision_problems(host, model) + dtype_problems + length_problems
+    problems += _settings_problems(host, settings)
+    if not host.usable_nodes:
+        return Layout(False, problems, [], dtypes[0], 1, 1, "", 0, None, None, None, None, None, length, [], {})
+    splits, split_problems = _splits(host, model, settings)
+    candidates = [
+        Candidate(host, model, settings, demand, length, dtype, *split) for dtype in dtypes for split in splits
+    ]
+    best = max(candidates, key=_merit)
+    problems += split_problems + best.problems
+    kv = best.kv if isinstance(best.kv, KvCache) else None
+    kv_gib = best.kv_gib if kv or settings.kv_cache_gib != "auto" else None
+    if kv_gib is None:
+        problems.append(
+            f"The KV cache of this {model.model_type} model cannot be sized, because {best.kv}. "
+            "Set fleet_kv_cache_gib yourself."
+        )
+    return Layout(
+        fits=not problems,
+        problems=problems,
+        warnings=explain.warnings(best),
+        dtype=best.dtype,
+        tensor_parallel_size=best.tp,
+        data_parallel_size=best.dp,
+        omp_threads_bind=best.binding.text,
+        reserved_cpus=best.binding.reserved,
+        client_cpus=best.binding.client_cpus,
+        kv_cache_gib=kv_gib,
+        kv_bytes_per_token=kv.bytes_per_token * best.tp if kv else None,
+        kv_capacity_tokens=kv.capacity_tokens(best.kv_gib, length) if kv else None,
+        memory_gib_per_rank=round(best.fixed_bytes / GIB + kv_gib, 2) if kv_gib and best.weights_bytes else None,
+        max_model_len=length,
+        preload=_preload(host, settings),
+        reasons=explain.reasons(best),
+        rank_nodes=[node.id for node in best.binding.nodes],
+    )
+
+
+def _merit(candidate: Candidate) -> tuple[float, ...]:
+    """Work at all; then hold the whole workload; then the faster dtype, the most cores and the fewest copies."""
+    if candidate.problems:
+        return (0, not candidate.binding.problems, candidate.most_kv_gib - candidate.least_kv_gib, candidate.tp)
+    # float32 is on offer only where it is the faster one.
+    share_held = candidate.requests_held / candidate.requests if candidate.settings.kv_cache_gib == "auto" else 1
+    ranks = candidate.tp * candidate.dp
+    return (1, share_held, candidate.dtype == "float32", candidate.binding.pace, ranks, candidate.tp)
+
+
+def _max_model_len(model: ModelFacts, settings: Settings, demand: Demand) -> tuple[int, list[str]]:
+    needed, chosen = demand.max_tokens, settings.max_model_len
+    overridden = settings.extra_env.get("VLLM_ALLOW_LONG_MAX_MODEL_LEN", "").lower() in ("1", "true")
+    limit = None if overridden or "--hf-overrides" in flag_values(settings.extra_args) else model.context_limit
+    rounded = ceil(needed / _LENGTH_STEP) * _LENGTH_STEP
+    length = min(rounded, limit or rounded) if chosen == "auto" else chosen
+    if limit and length > limit:
+        problem = f"fleet_max_model_len {length} is above the model's limit. Set it to {limit} or less, or to auto."
+    elif limit and needed > limit:
+        problem = (
+            f"The workload's longest request has {needed} tokens, and the model's context holds {limit}. "
+            "Shorten the prompts or the output."
+        )
+    elif needed > length:
+        problem = (
+            f"fleet_max_model_len {length} is below the workload's longest request, so requests would fail. "
+            f"Set it to {needed} or more, or to auto."
+        )
+    else:
+        return length, []
+    return length, [problem]
+
+
+def _dtypes(host: Host, model: ModelFacts, settings: Settings) -> tuple[list[str], list[str]]:
+    if settings.dtype != "auto":
+        problem = dtype_problem(host, model, settings.dtype)
+        return [settings.dtype], [problem] if problem else []
+    # Arm cores without BF16 still have FP16 arithmetic.
+    float16_first = host.architecture == "aarch64" and not host.has_bf16
+    order = ("float16", "bfloat16") if float16_first else ("bfloat16", "float16")
+    half = [dtype for dtype in order if not dtype_problem(host, model, dtype)][:1]
+    if host.has_bf16 or model.quantization:
+        return half or ["bfloat16"], []
+    return ["float32", *half], []
+
+
+def _splits(host: Host, model: ModelFacts, settings: Settings) -> tuple[list[tuple[int, int]], list[str]]:
+    """The (tensor, data) parallel sizes worth trying."""
+    tp, dp, listed = settings.tensor_parallel_size, settings.data_parallel_size, listed_ranks(settings)
+    least = (1 if tp == "auto" else tp, 1 if dp == "auto" else dp)
+    cpus = sum(len(core) for node in host.usable_nodes for core in node.cores)
+    if least[0] * least[1] > cpus:
+        return [(1, 1)], [
+            f"fleet_tensor_parallel_size and fleet_data_parallel_size ask for {least[0] * least[1]} ranks, "
+            f"and this host has {cpus} CPUs. Lower them, or set them to auto."
+        ]
+    nodes = 1 if settings.omp_threads_bind == "nobind" else len(host.usable_nodes)
+    most = listed or max(nodes, least[0] * least[1])
+    splits = [
+        (tensor, data)
+        for tensor in (TENSOR_PARALLEL_SIZES if tp == "auto" else [tp])
+        for data in (range(1, most + 1) if dp == "auto" else [dp])
+        if (tensor * data == listed if listed else tensor * data <= most)
+    ]
+    if not splits:
+        return [least], [
+            f"fleet_omp_threads_bind has {listed} CPU list(s), which does not match tensor-parallel size {tp} times "
+            f"data-parallel size {dp}. Give one list for each rank, or set it to auto."
+        ]
+    if allowed := [split for split in splits if not split_problem(model, *split)]:
+        return allowed, []
+    sizes = [str(size) for size in TENSOR_PARALLEL_SIZES if not split_problem(model, size, 1)]
+    remedy = (
+        f"With one copy, fleet_tensor_parallel_size can be {', '.join(sizes)}; "
+        "or set it, fleet_data_parallel_size and fleet_omp_threads_bind to auto."
+    )
+    return splits[:1], [
+        f"The model cannot run at tensor-parallel size {splits[0][0]} and data-parallel size {splits[0][1]}: "
+        f"{split_problem(model, *splits[0])}. {remedy if sizes else 'Use another checkpoint.'}"
+    ]
+
+
+def _settings_problems(host: Host, settings: Settings) -> list[str]:
+    flags, problems = flag_values(settings.extra_args), []
+    if flags.get("--pipeline-parallel-size", flags.get("-pp", "1")) != "1":
+        problems.append(
+            "Pipeline parallelism adds ranks that would get no cores of their own. "
+            "Remove it from fleet_extra_args and use fleet_tensor_parallel_size."
+        )
+    if flags.get("--kv-cache-dtype", "").startswith("fp8") and "avx512f" not in host.features:
+        problems.append("An FP8 KV cache needs x86 with AVX-512. Remove --kv-cache-dtype from fleet_extra_args.")
+    tokens, sequences = settings.max_num_batched_tokens, settings.max_num_seqs
+    if tokens and sequences and tokens < sequences:
+        problems.append(
+            f"fleet_max_num_batched_tokens {tokens} is below fleet_max_num_seqs {sequences}, which vLLM refuses. "
+            "Raise the first or lower the second."
+        )
+    preload = _preload(host, settings)
+    if "iomp" in preload and host.architecture != "x86_64":
+        problems.append("fleet_preload names iomp, which exists only for x86. Remove it, or set fleet_preload to auto.")
+    if any("libgomp" in name for name in preload) and any("iomp" in name or "libomp" in name for name in preload):
+        problems.append("fleet_preload names two OpenMP runtimes, which vLLM refuses. Keep one, or set it to auto.")
+    return problems
+
+
+def _preload(host: Host, settings: Settings) -> list[str]:
+    if settings.preload != "auto":
+        return list(settings.preload)
+    return ["tcmalloc", "iomp"] if host.architecture == "x86_64" else ["tcmalloc"]

@@ -1,0 +1,43 @@
+"""The memory that a rank takes beside its KV cache, and how much of a host the ranks may have."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from vllm_fleet.sizing.host import GIB, Host, Node
+from vllm_fleet.sizing.model import ModelFacts
+from vllm_fleet.sizing.weights import DTYPE_BYTES, has_tied_embeddings
+
+# benchmarks/sizing_accuracy.py checks these against a real server.
+_PROCESS_BYTES = 0.95 * GIB  # Python with torch and vLLM imported
+_COMPILER_BYTES = 0.4 * GIB  # Inductor's graphs, and g++ beside the worker
+_WEIGHTS_SLACK = 1.05  # padding, and the layer that is being repacked
+_LIVE_ACTIVATIONS = 4  # copies of a layer's widest tensors that the allocator holds at once
+
+_CLIENT_BYTES = GIB
+_SYSTEM_SHARE = 0.03
+
+
+def bytes_beside_kv(
+    model: ModelFacts, weights: int, *, dtype: str, tp: int, batched_tokens: int, sequences: int, eager: bool
+) -> int:
+    """One rank's peak without its KV cache, with its share of its replica's API server and engine."""
+    width, vocabulary = DTYPE_BYTES[dtype], model.number("vocab_size")
+    # The output layer is repacked, so tied embeddings end up in memory twice.
+    untied = vocabulary * model.hidden_size * width if has_tied_embeddings(model) else 0
+    chosen_experts = model.number("num_experts_per_tok", "top_k_experts") if model.experts else 0
+    inner = max(model.number("intermediate_size"), chosen_experts * model.expert_size)
+    activations = batched_tokens * (model.hidden_size + inner / tp) * width * _LIVE_ACTIVATIONS
+    logits = sequences * vocabulary * 4 * _LIVE_ACTIVATIONS
+    processes = _PROCESS_BYTES * (1 + 2 / tp) + (0 if eager else _COMPILER_BYTES)
+    return int((weights + untied) * _WEIGHTS_SLACK / tp + activations + logits + processes)
+
+
+def room_per_rank(host: Host, rank_nodes: Sequence[Node]) -> tuple[int, str]:
+    """The bytes that each rank may have, and what sets that limit. A rank's memory comes from one node."""
+    limits = [
+        (node.memory_bytes * (1 - _SYSTEM_SHARE) / ranks, f"NUMA node {node.id} ({node.memory_bytes / GIB:.1f} GiB)")
+        for node, ranks in Counter(rank_nodes).items()
+    ]
+    whole = (host.memory_bytes * (1 - _SYSTEM_SHARE) - _CLIENT_BYTES) / len(rank_nodes)
+    room, limit = min([*limits, (whole, f"the host ({host.memory_bytes / GIB:.1f} GiB)")])
+    return max(int(room), 0), limit

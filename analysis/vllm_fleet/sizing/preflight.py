@@ -1,0 +1,104 @@
+"""Checks on a host's facts that need nothing installed. Each returns problems, each with its remedy."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from packaging.version import InvalidVersion, Version
+
+from vllm_fleet.sizing.arguments import flag_values
+from vllm_fleet.sizing.host import GIB, host_from_facts
+from vllm_fleet.sizing.layout import Layout
+from vllm_fleet.sizing.support import cpu_problems
+
+_MIB = 2**20
+# The engine's ring buffer, each worker's, and what the all-reduce maps for each thread.
+_ENGINE_SHM, _WORKER_SHM, _THREAD_SHM = 160 * _MIB, 240 * _MIB, 4 * _MIB
+
+# The oldest version in which each was seen to be absent; it may have gone earlier.
+_REMOVED = {
+    "VLLM_CPU_SGL_KERNEL": ("0.31.0", "vLLM now picks those kernels itself"),
+    "VLLM_CPU_MOE_PREPACK": ("0.31.0", "experts are always repacked"),
+    "VLLM_USE_V1": ("0.31.0", "there is only one engine"),
+    "--disable-log-requests": ("0.31.0", "requests are not logged by default"),
+    "--swap-space": ("0.31.0", "the KV cache is not swapped"),
+    "--num-scheduler-steps": ("0.31.0", "multi-step scheduling is gone"),
+    "--use-v2-block-manager": ("0.31.0", "there is only one block manager"),
+    "--guided-decoding-backend": ("0.31.0", "--structured-outputs-config replaces it"),
+}
+
+
+def host_problems(facts: Mapping[str, Any], *, disk_bytes_needed: int, ranks: int, port: int) -> list[str]:
+    host = host_from_facts(facts)
+    problems = cpu_problems(host)
+    if facts["disk_free_bytes"] < disk_bytes_needed:
+        problems.append(
+            f"The models and builds need {disk_bytes_needed / GIB:.1f} GiB of disk, and {facts['disk_path']} has "
+            f"{facts['disk_free_bytes'] / GIB:.1f} GiB free. Free some, or install on a larger volume (fleet_root)."
+        )
+    # At worst every rank has an engine of its own, or all share one all-reduce.
+    threads = host.describe()["physical_cores"]
+    shm = ranks * _WORKER_SHM + max(ranks * _ENGINE_SHM, _ENGINE_SHM + (threads * _THREAD_SHM if ranks > 1 else 0))
+    if (free := facts["shm_free_bytes"] or 0) < shm:
+        gib = -(-2 * shm // GIB)
+        problems.append(
+            f"vLLM needs {shm // _MIB} MiB in /dev/shm for {ranks} rank(s), and {free // _MIB} MiB is free. "
+            f"Run `mount -o remount,size={gib}G /dev/shm`, or start the container with --shm-size={gib}g."
+        )
+    if port in facts["busy_ports"]:
+        problems.append(f"Port {port} is in use. Stop what listens on it, or set fleet_port to a free one.")
+    return problems
+
+
+def memory_now_problems(facts: Mapping[str, Any], layout: Layout) -> list[str]:
+    """The layout fits the host when it is idle; does it fit beside what runs there now?"""
+    if not layout.fits or layout.memory_gib_per_rank is None:
+        return []
+    free_on = {node["id"]: node["available_bytes"] for node in facts["topology"]["nodes"]}
+    places = [
+        (f"on NUMA node {node}", free_on[node], ranks)
+        for node, ranks in Counter(layout.rank_nodes).items()
+        if len(free_on) > 1
+    ]
+    places.append(("on the host", facts["memory_available_bytes"], len(layout.rank_nodes)))
+    if facts.get("cgroup_available_bytes") is not None:
+        places.append(("under the cgroup's limit", facts["cgroup_available_bytes"], len(layout.rank_nodes)))
+    return [
+        f"The server needs {ranks * layout.memory_gib_per_rank:.1f} GiB of memory {place}, and only "
+        f"{free / GIB:.1f} GiB is available now. Stop what is using the rest, or lower fleet_kv_cache_gib."
+        for place, free, ranks in places
+        if free < ranks * layout.memory_gib_per_rank * GIB
+    ][:1]
+
+
+def model_problems(model_id: str, model_facts: Mapping[str, Any]) -> list[str]:
+    if not (error := model_facts.get("error")):
+        return []
+    token = "set HF_TOKEN on the controller, or fleet_hf_token"
+    remedies = {
+        "gated": f"Accept its licence on the hub, and with a token of that account {token}.",
+        "missing": f"Check its id and revision; if it is private, {token}.",
+        "unreachable": "Check the host's network, proxy and CA settings, or copy the model to a folder on the host.",
+    }
+    causes = {
+        "gated": "is gated or the token was refused",
+        "missing": "was not found",
+        "unreachable": "is out of reach",
+    }
+    remedy = remedies[error["kind"]]
+    if model_id.startswith("/"):
+        remedy = "Give a readable folder on the host that holds config.json and the weights."
+    return [f"Model {model_id} {causes[error['kind']]} ({error['detail']}). {remedy}"]
+
+
+def removed_settings(version: str, extra_args: Sequence[str], extra_env: Mapping[str, str]) -> list[str]:
+    try:
+        release = Version(version).release
+    except InvalidVersion:
+        return []
+    given = dict.fromkeys(flag_values(extra_args), "fleet_extra_args") | dict.fromkeys(extra_env, "fleet_extra_env")
+    return [
+        f"vLLM {version} no longer has {name}: {why}. Remove it from {given[name]}."
+        for name, (since, why) in _REMOVED.items()
+        if name in given and release >= Version(since).release
+    ]
