@@ -170,12 +170,22 @@ def unquoted(value: str) -> str:
         return value
 
 
-def run_lscpu() -> str:
+def output_of(*argv: str) -> str:
+    """What a command prints; nothing if it is absent or fails."""
     try:
         env = {**os.environ, "LC_ALL": "C"}
-        return subprocess.run(["lscpu"], env=env, capture_output=True, text=True, timeout=30, check=True).stdout
-    except (OSError, subprocess.SubprocessError):
+        return subprocess.run(argv, env=env, capture_output=True, text=True, timeout=30, check=True).stdout
+    except (OSError, ValueError, subprocess.SubprocessError):
         return ""
+
+
+def find_pythons() -> dict[str, str]:
+    """Each is run, because a version manager's shim is on PATH whether or not it works."""
+    found = {}
+    for version in ("3.10", "3.11", "3.12", "3.13", "3.14"):
+        if path := output_of(f"python{version}", "-I", "-c", "import sys; print(sys.executable)").strip():
+            found[version] = path
+    return found
 
 
 def glibc_version() -> str | None:
@@ -346,16 +356,15 @@ def model_facts(model: dict[str, Any], hub: Hub) -> dict[str, Any]:
 
 
 def gather(params: dict[str, Any]) -> dict[str, Any]:
-    lscpu, root = run_lscpu(), Path(params["root"]).absolute()
+    lscpu, root = output_of("lscpu"), Path(params["root"]).absolute()
     disk = next(folder for folder in (root, *root.parents) if exists(folder))
-    pythons = {f"3.{minor}": shutil.which(f"python3.{minor}") for minor in range(10, 15)}
     facts = {
         **machine_facts(Path("/"), lscpu),
         "architecture": os.uname().machine,
         "kernel": os.uname().release,
         "glibc": glibc_version(),
         "uid": os.geteuid(),
-        "pythons": {version: path for version, path in pythons.items() if path},
+        "pythons": find_pythons(),
         "has_lscpu": bool(lscpu),
         "has_compiler": shutil.which("g++") is not None,
         "disk_path": str(disk),
