@@ -18,6 +18,9 @@ _TURN_LISTS = ("conversations", "conversation", "messages")
 _HUMAN = ("human", "user", "prompter")
 _SYSTEM = ("system", "developer")
 _STARTS_WITH_JSON_ROW = re.compile(r'(\[\s*)?\{\s*"')
+# JSON can spell half an emoji, which no tokenizer accepts. Group 1 is an escape that is fine as it is.
+_SURROGATE_ESCAPE = re.compile(r"\\(?:(\\|u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)|u[dD][89a-fA-F]\w\w)")
+_LONGEST_ESCAPE = len(r"\ud83d\ude00")
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ def _json_lines(path: Path, file: TextIO) -> Iterator[Any]:
         # Files joined with cat have a byte-order mark at every seam.
         if text := line.lstrip("\ufeff").strip():
             try:
-                yield json.loads(text)
+                yield json.loads(_mend_surrogates(text))
             except ValueError as error:
                 cause = getattr(error, "msg", error)
                 raise FleetError(f"{path}: line {number} is not valid JSON ({cause}). {LAYOUTS}") from None
@@ -65,7 +68,14 @@ class _Utf8Reader:
     file: TextIO
 
     def read(self, size: int) -> bytes:
-        return self.file.read(size).encode()
+        text = self.file.read(size)
+        while "\\" in text[-_LONGEST_ESCAPE:] and (more := self.file.read(_LONGEST_ESCAPE)):
+            text += more
+        return _mend_surrogates(text).encode()
+
+
+def _mend_surrogates(json_text: str) -> str:
+    return _SURROGATE_ESCAPE.sub(lambda escape: escape[0] if escape[1] else "\ufffd", json_text)
 
 
 def _array_items(path: Path, file: TextIO) -> Iterator[Any]:
@@ -116,10 +126,4 @@ def _text(content: Any) -> str:
         # OpenAI's content parts. Without its picture or sound, a turn would be a different prompt.
         parts = [part.get("text") if isinstance(part, dict) else part for part in content]
         content = "\n".join(map(str, parts)) if all(isinstance(part, str) for part in parts) else None
-    if not isinstance(content, str):
-        return ""
-    try:
-        content.encode()
-    except UnicodeEncodeError:  # Half an emoji, which JSON can spell and no tokenizer accepts.
-        return ""
-    return content
+    return content if isinstance(content, str) else ""

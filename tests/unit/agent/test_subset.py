@@ -161,7 +161,6 @@ def test_stops_reading_when_it_has_enough(tmp_path):
         ({"conversations": ["q", "a"]}, ("q", "a")),
         ({"conversations": None, "prompt": "q"}, ("q", "")),
         ({"prompt": 7}, None),
-        ("half an emoji \ud83d", None),
         (" ", None),
     ],
 )
@@ -182,6 +181,14 @@ def test_reads_the_same_however_it_was_saved(tmp_path_factory, prompts, encoding
     path = tmp_path_factory.mktemp("saved") / name
     path.write_text(text, encoding=encoding, newline=newline)
     assert list(read_exchanges(path)) == [Exchange(prompt, "fine") for prompt in prompts]
+
+
+@pytest.mark.parametrize("frame", ["[{}]", "{}"])
+def test_half_an_emoji_becomes_a_replacement_character_wherever_it_falls(tmp_path, frame):
+    text = "\ud83d, \ude00, \U0001f600, \\ud83d and twenty plain letters "
+    (tmp_path / "in.json").write_text(frame.format(json.dumps(text * 70_000)))
+    (exchange,) = read_exchanges(tmp_path / "in.json")
+    assert set(exchange.prompt.split(" and twenty plain letters ")) == {"\ufffd, \ufffd, \U0001f600, \\ud83d", ""}
 
 
 def test_a_text_file_has_one_prompt_a_line(tmp_path):
