@@ -14,7 +14,9 @@ _EXCEPTION = re.compile(r"^[\w.]*(Error|Exception)\b|^vllm.*: error:")
 _AFTERMATH = re.compile(r"initialization failed|failed to start|EngineDeadError|See (root cause|stack trace)|cancelled")
 _EXTENSION_FAILED = r"Failed to import from vllm\._C"
 _NUMA_DENIED = r"numa_\w+ failed|(get_mempolicy|set_mempolicy|mbind|migrate_pages): Operation not permitted"
-_KERNEL = re.compile(r"Using .*(backend|Model Runner)|using the V1 model runner|Selected \w+ for|GEMM dispatch")
+_KERNEL = re.compile(
+    r"Using .*(backend|Model Runner|KV cache layout)|using the V1 model runner|Selected \w+ for|GEMM dispatch"
+)
 
 
 @dataclass(frozen=True)
@@ -81,8 +83,8 @@ _DEATHS = (
     _OUT_OF_MEMORY,
     _Death(
         r"InvalidCxxCompiler|No working C\+\+ compiler|Failed to find C compiler",
-        "There is no C++ compiler, which vLLM needs as it starts.",
-        "Install g++, or set fleet_enforce_eager to true for a trial without compilation.",
+        "There is no C++ compiler, which vLLM needs at run time.",
+        "Install g++ (gcc-c++ with dnf). Eager mode needs it too.",
     ),
     _Death(
         r"Python\.h: No such file",
@@ -163,21 +165,22 @@ _DEATHS = (
 def diagnose(log_text: str, *, signal: int | None = None, oom_killed: bool = False) -> dict[str, Any]:
     """The `cause`, `remedy` and `log_lines` of a server that died or never became ready."""
     entries = _entries(log_text)
-    # A warning is something that the server survived, and a healthy log has several that look fatal.
-    lines = [text for level, text in entries if level not in ("DEBUG", "INFO", "WARNING")]
-    # The exception is the extension: the failure to load it is only a warning, and kills later.
-    lines = [text for _, text in entries if re.search(_EXTENSION_FAILED, text)] + lines
+    # A warning is something that the server survived, but for this one, which kills it later.
+    extension = [text for _, text in entries if re.search(_EXTENSION_FAILED, text)]
+    lines = extension + [text for level, text in entries if level not in ("DEBUG", "INFO", "WARNING")]
     errors = [line for line in lines if _EXCEPTION.search(line)]
-    first_errors = [line for line in errors if not _AFTERMATH.search(line)] or errors
-    context = first_errors or [text for _, text in entries[-_MAX_LINES:]]
+    first_errors = [line for line in errors if not _AFTERMATH.search(line)]
+    context = first_errors or errors or [text for _, text in entries[-_MAX_LINES:]]
+    # After an error of its own, SIGKILL is more likely someone clearing up.
+    fatal_signal = None if signal == SIGKILL and first_errors else signal
     for death in (_OUT_OF_MEMORY,) if oom_killed else _DEATHS:
-        if evidence := [line for line in lines if re.search(death.pattern, line, re.IGNORECASE)]:
-            extension = [line for line in lines if re.search(_EXTENSION_FAILED, line)]
+        pattern = re.compile(death.pattern, re.IGNORECASE)
+        if evidence := list(filter(pattern.search, lines)):
             return _finding(death.cause, death.remedy, extension + evidence)
-        if oom_killed or (signal and signal == death.signal):
+        if oom_killed or (fatal_signal and fatal_signal == death.signal):
             return _finding(death.cause, death.remedy, context)
-    if first_errors:
-        cause = f"The server failed with {first_errors[0]}"
+    if errors:
+        cause = f"The server failed with {context[0]}"
     elif signal:
         cause = f"The server was ended by signal {signal}, with no error in its log."
     else:

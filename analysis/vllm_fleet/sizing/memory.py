@@ -8,9 +8,10 @@ from vllm_fleet.sizing.model import ModelFacts
 from vllm_fleet.sizing.weights import DTYPE_BYTES, has_tied_embeddings
 
 # benchmarks/sizing_accuracy.py checks these against a real server.
-_PROCESS_BYTES = 0.95 * GIB  # Python with torch and vLLM imported
-_COMPILER_BYTES = 0.4 * GIB  # Inductor's graphs, and g++ beside the worker
-_WEIGHTS_SLACK = 1.05  # padding, and the layer that is being repacked
+_PROCESS_BYTES = GIB  # Python with torch and vLLM imported
+_COMPILER_BYTES = 0.75 * GIB  # Inductor and g++, which build the sampler even in eager mode
+_GRAPH_BYTES = 0.25 * GIB  # the traced model
+_WEIGHTS_SLACK = 1.1  # padding, and what the allocator keeps after repacking
 _LIVE_ACTIVATIONS = 4  # copies of a layer's widest tensors that the allocator holds at once
 
 _CLIENT_BYTES = GIB
@@ -28,7 +29,7 @@ def bytes_beside_kv(
     inner = max(model.number("intermediate_size"), chosen_experts * model.expert_size)
     activations = batched_tokens * (model.hidden_size + inner / tp) * width * _LIVE_ACTIVATIONS
     logits = sequences * vocabulary * 4 * _LIVE_ACTIVATIONS
-    processes = _PROCESS_BYTES * (1 + 2 / tp) + (0 if eager else _COMPILER_BYTES)
+    processes = _PROCESS_BYTES * (1 + 2 / tp) + _COMPILER_BYTES + (0 if eager else _GRAPH_BYTES)
     return int((weights + untied) * _WEIGHTS_SLACK / tp + activations + logits + processes)
 
 

@@ -1,0 +1,80 @@
+"""Reads what a user gives `vllm-fleet size`. The only part of sizing that touches files or the network."""
+
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from vllm_fleet.errors import FleetError
+from vllm_fleet.sizing.host import GIB, Host, host_from_lscpu
+from vllm_fleet.sizing.model import ModelFacts, UnknownShapeError
+from vllm_fleet.sizing.weights import estimate_weights_bytes
+from vllm_fleet.textfiles import read_text
+
+_SHARD = re.compile(r"model(?:-[0-9]+-of-([0-9]+))?\.safetensors")
+# Below this, a file is a Git LFS pointer to the weights.
+_POINTER_BYTES = 1024
+
+
+def read_host(path: Path, memory_gib: float) -> Host:
+    text = read_text(path)
+    try:
+        return host_from_lscpu(text, memory_gib)
+    except FleetError as error:
+        raise FleetError(f"{path}: {error}") from None
+
+
+def read_model(name: str, weights_gib: float | None) -> tuple[ModelFacts, dict[str, Any]]:
+    """The model, and the size of its weights with where that figure came from."""
+    path = Path(name).expanduser()
+    if path.is_dir():
+        sizes = {file.name: file.stat().st_size for file in path.glob("*.safetensors") if file.is_file()}
+        path /= "config.json"
+    elif path.exists() or name.endswith(".json") or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
+        sizes = {}
+    else:
+        path, sizes = _from_hub(name)
+    config = _read_config(path)
+    given = int(weights_gib * GIB) if weights_gib else None
+    size, source = (given, "given") if given else (_complete_size(sizes), "measured")
+    model = ModelFacts(config, size)
+    if not size:
+        with suppress(UnknownShapeError):
+            size, source = estimate_weights_bytes(model), "estimated"
+    return model, {"weights_gib": round(size / GIB, 2) if size else None, "weights_source": source if size else None}
+
+
+def _complete_size(sizes: Mapping[str, int]) -> int | None:
+    """The weights' size if they are all there; a partial download would make the model look small."""
+    shards = {match: size for name, size in sizes.items() if (match := _SHARD.fullmatch(name))}
+    if not shards or min(shards.values()) < _POINTER_BYTES:
+        return None
+    return sum(shards.values()) if all(len(shards) >= int(match[1] or 1) for match in shards) else None
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    remedy = "Give the model's config.json as it is published."
+    try:
+        config = json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise FleetError(f"{path}: is not valid JSON ({error}). {remedy}") from None
+    if not isinstance(config, dict) or not ({"model_type", "architectures"} & set(config) or ModelFacts(config).heads):
+        raise FleetError(f"{path}: is not a model's config, as it has no model_type. {remedy}")
+    return config
+
+
+def _from_hub(model_id: str) -> tuple[Path, dict[str, int]]:
+    from huggingface_hub import HfApi, hf_hub_download
+
+    try:
+        config = Path(hf_hub_download(model_id, "config.json"))
+        files = HfApi().list_repo_tree(model_id)
+        return config, {file.path: getattr(file, "size", 0) for file in files}
+    # The library raises its own errors and those of whichever HTTP client its version uses.
+    except Exception as error:
+        raise FleetError(
+            f"--model {model_id}: is no folder here, and the hub did not give it ({type(error).__name__}). "
+            "Check the id and the network, set HF_TOKEN for a gated model, or give a folder with its config.json."
+        ) from None

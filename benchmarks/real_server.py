@@ -1,0 +1,116 @@
+"""Sizes and runs a real vLLM server on this machine, for the benchmarks that need one."""
+
+import json
+import os
+import random
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from vllm_fleet.agent.diagnosis import diagnose
+from vllm_fleet.hostpaths import HostPaths
+from vllm_fleet.plan.server_command import base_env, server_argv, server_env
+from vllm_fleet.resources import resource
+from vllm_fleet.sizing.host import host_from_facts
+from vllm_fleet.sizing.layout import Demand, Layout, ModelFacts, size_server
+from vllm_fleet.study.settings import Settings
+
+START_SECONDS = 1200
+LOOPBACK = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+@dataclass(frozen=True)
+class Server:
+    argv: list[str]
+    env: dict[str, str]
+    port: int
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def _build(venv: Path) -> dict[str, Any]:
+    metadata = next(venv.glob("lib/python*/site-packages/vllm-*.dist-info"), None)
+    if metadata is None:
+        sys.exit(f"{venv} is not a venv with vLLM installed.")
+    return {"venv": str(venv), "folder": str(venv), "version": metadata.stem.partition("-")[2], "environment": {}}
+
+
+def plain_env(venv: Path, work: Path) -> dict[str, str]:
+    """No tuning: only the venv on PATH, a cache folder, and nothing sent or fetched."""
+    loopback = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
+    return base_env(_build(venv), HostPaths(work)) | loopback
+
+
+def sized_server(venv: Path, folder: Path, work: Path, settings: Settings, demand: Demand) -> tuple[Server, Layout]:
+    """The server that a study would start here, from the same facts, sizing and command line."""
+    model = {"name": "model", "id": str(folder), "path": str(folder), "vocabulary": None}
+    request = json.dumps({"ANSIBLE_MODULE_ARGS": {"root": str(work), "models": [model]}})
+    module = [sys.executable, str(resource("playbooks/library/fleet_facts.py"))]
+    facts = json.loads(subprocess.run(module, input=request, capture_output=True, text=True, check=True).stdout)[
+        "facts"
+    ]
+    found = facts["models"]["model"]
+    if found["error"]:
+        sys.exit(found["error"]["detail"])
+    layout = size_server(host_from_facts(facts), ModelFacts(found["config"], found["weights_bytes"]), settings, demand)
+    if not layout.fits:
+        sys.exit("\n".join(layout.problems))
+    sized, build, port = settings.model_dump() | asdict(layout), _build(venv), free_port()
+    libraries = {
+        "iomp": [*venv.glob("lib/libiomp5.so")],
+        "tcmalloc": [
+            *venv.glob("lib/*/*/vllm/libs/libtcmalloc*"),
+            *Path("/usr").glob("lib*/*/libtcmalloc_minimal.so.4"),
+        ],
+    }
+    preload = ":".join(str(path) for name in layout.preload for path in libraries[name][:1])
+    env = server_env(sized, build, model, HostPaths(work)) | {"LD_PRELOAD": preload}
+    return Server(server_argv(sized, build, model, port), env, port), layout
+
+
+@contextmanager
+def started(server: Server, log: Path) -> Iterator[subprocess.Popen[bytes]]:
+    """The server's processes form a session whose id is the first one's pid."""
+    Path(server.env["HOME"]).mkdir(parents=True, exist_ok=True)
+    with log.open("wb") as output:
+        process = subprocess.Popen(server.argv, env=server.env, stdout=output, stderr=output, start_new_session=True)
+    try:
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGTERM)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(20)
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def wait_until_ready(server: Server, process: subprocess.Popen[bytes], log: Path) -> None:
+    deadline = time.monotonic() + START_SECONDS
+    while process.poll() is None and time.monotonic() < deadline:
+        with suppress(OSError), LOOPBACK.open(f"http://127.0.0.1:{server.port}/health", timeout=5):
+            return
+        time.sleep(1)
+    sys.exit(json.dumps(diagnose(log.read_text(errors="replace")), indent=2))
+
+
+def send_burst(server: Server, requests: int, input_tokens: int, output_tokens: int) -> None:
+    rng = random.Random(0)
+    prompts = [[rng.randrange(100, 1000) for _ in range(input_tokens)] for _ in range(requests)]
+    body = json.dumps({"prompt": prompts, "max_tokens": output_tokens, "ignore_eos": True}).encode()
+    url = f"http://127.0.0.1:{server.port}/v1/completions"
+    with LOOPBACK.open(urllib.request.Request(url, body, {"Content-Type": "application/json"}), timeout=900) as reply:
+        if (usage := json.load(reply)["usage"])["completion_tokens"] != requests * output_tokens:
+            sys.exit(f"The burst did not complete: {usage}")

@@ -1,0 +1,81 @@
+"""Output tokens/s of the sized server, with nothing set, beside a bare `vllm serve` of the same model.
+
+    python benchmarks/sized_vs_bare.py --venv VLLM_VENV --model DIR
+
+The servers run one after the other, because the bare one claims 92% of the memory; the machine must be otherwise idle.
+Both compile, and both get the same warm-up and the same prompts. The ratio is of the medians.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from real_server import Server, free_port, plain_env, send_burst, sized_server, started, wait_until_ready
+from vllm_fleet.sizing.layout import Demand
+from vllm_fleet.study.settings import Settings
+
+PROMPTS, INPUT_TOKENS, OUTPUT_TOKENS, CONCURRENCY, MEASUREMENTS = 8, 64, 16, 4, 3
+
+
+def measure(server: Server, venv: Path, model: Path, work: Path, seed: int) -> float:
+    """Each seed gives other prompts. The warm-up is separate, because vLLM's own replays a measured prompt."""
+    result = work / f"{server.port}-{seed}.json"
+    options = {
+        "--model": model,
+        "--port": server.port,
+        "--dataset-name": "random",
+        "--random-input-len": INPUT_TOKENS,
+        "--random-output-len": OUTPUT_TOKENS,
+        "--num-prompts": PROMPTS,
+        "--max-concurrency": CONCURRENCY,
+        "--temperature": 0,
+        "--seed": seed,
+        "--result-dir": work,
+        "--result-filename": result.name,
+    }
+    argv = [f"{venv}/bin/vllm", "bench", "serve", "--ignore-eos", "--save-result"]
+    argv += [str(part) for option in options.items() for part in option]
+    client = subprocess.run(argv, env=plain_env(venv, work), capture_output=True, text=True, check=False)
+    if client.returncode:
+        sys.exit(client.stdout + client.stderr)
+    figures = json.loads(result.read_text())
+    # vLLM exits 0 even if every request failed.
+    if (figures["completed"], figures["total_output_tokens"]) != (PROMPTS, PROMPTS * OUTPUT_TOKENS):
+        sys.exit(f"Only {figures['completed']} requests and {figures['total_output_tokens']} tokens completed.")
+    return float(figures["output_throughput"])
+
+
+def compare(venv: Path, model: Path, work: Path) -> dict[str, list[float]]:
+    demand = Demand(INPUT_TOKENS + OUTPUT_TOKENS, CONCURRENCY)
+    sized, layout = sized_server(venv, model, work / "sized", Settings(), demand)
+    print(f"sized: {layout.dtype}, CPUs {layout.omp_threads_bind}, LD_PRELOAD={sized.env['LD_PRELOAD']}", flush=True)
+    port = free_port()
+    argv = [f"{venv}/bin/vllm", "serve", str(model), "--host", "127.0.0.1", "--port", str(port)]
+    servers = {"bare": Server(argv, plain_env(venv, work / "bare"), port), "sized": sized}
+    speeds: dict[str, list[float]] = {}
+    for name, server in servers.items():
+        log = work / f"{name}.log"
+        with started(server, log) as process:
+            wait_until_ready(server, process, log)
+            send_burst(server, CONCURRENCY, INPUT_TOKENS, 4)
+            speeds[name] = [measure(server, venv, model, work, seed) for seed in range(1, MEASUREMENTS + 1)]
+        print(f"{name}: {', '.join(f'{speed:.1f}' for speed in speeds[name])} output tokens/s", flush=True)
+    return speeds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--venv", type=Path, required=True, help="a venv with vLLM's CPU build")
+    parser.add_argument("--model", type=Path, required=True, help="a model's folder")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as work:
+        speeds = compare(args.venv.absolute(), args.model.resolve(), Path(work))
+    print(f"ratio={statistics.median(speeds['sized']) / statistics.median(speeds['bare']):.2f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,112 @@
+from signal import SIGBUS, SIGILL, SIGKILL, SIGTERM
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from vllm_fleet.agent.diagnosis import diagnose, notable_lines
+
+# The messages of a healthy vLLM 0.31.0 that come nearest to those of a death.
+HEALTHY = """\
+Triton is installed, but doesn't include CPU backend. Disabling Triton.
+W1225 07:17:54.782000 21 torch/utils/cpp_extension.py:178] No CUDA runtime is found, using CUDA_HOME='/usr/local'
+(APIServer pid=21) WARNING 12-25 07:17:59 [system_utils.py:249] This can cause `OSError: [Errno 24] Too many open files`
+(APIServer pid=21) WARNING 12-25 07:18:32 [vllm.py:747] Model Runner V2 requires Triton; using the V1 model runner.
+(VllmWorker-0 pid=23) WARNING 12-25 07:19:38 [topk.py:35] Failed to import the DeepSelect extension (vllm._deepselect_C)
+[W1225 07:19:39.184259907 utils.cpp:68] Warning: NUMA binding: Using MEMBIND policy for memory allocation
+(VllmWorker-0 pid=23) WARNING 12-25 07:19:39 [vllm.py:747] Model Runner V2 requires Triton; using the V1 model runner.
+(Worker pid=23) WARNING 12-25 07:19:39 [cpu_worker.py:114] libtcmalloc is not found in LD_PRELOAD.
+\x1b[0;36m(Worker pid=23)\x1b[0;0m INFO 12-25 07:19:40 [unquantized.py:505] Using CPUUnquantizedExperts MoE backend
+(EngineCore pid=22) INFO 12-25 07:19:47 [kv_cache_utils.py:2464] CPU KV cache size: 23,296 tokens, Maximum concurrency
+"""
+AFTERMATH = "(APIServer pid=21) RuntimeError: Engine core initialization failed. See root cause above.\n"
+
+
+def died_with(message):
+    return f"{HEALTHY}(EngineCore pid=22) ERROR 12-25 07:20:00 [core.py:99] {message}\n{AFTERMATH}"
+
+
+@pytest.mark.parametrize(
+    ("message", "cause"),
+    [
+        ("RuntimeError: Failed to infer device type", "CUDA build"),
+        ("ImportError: /lib/libc.so.6: version `GLIBC_2.34' not found", "newer glibc"),
+        ("Illegal instruction (core dumped)", "instruction"),
+        ("Worker proc VllmWorker-0 died unexpectedly (exit code: -4), shutting down executor.", "instruction"),
+        ("InvalidCxxCompiler: No working C++ compiler found", "no C++ compiler"),
+        ("fatal error: Python.h: No such file or directory", "headers"),
+        ("ChildProcessError: worker died (-9)", "out of memory"),
+        ("RuntimeError: DefaultCPUAllocator: can't allocate memory", "out of memory"),
+        ("ValueError: To serve at least one request with the models's max seq len (40960)", "too small"),
+        ("ValueError: No available memory for the cache blocks.", "too small"),
+        ("ValueError: Available memory on node 0 (3/8 GiB) is less than requested memory for kv (9 GiB)", "too large"),
+        ("ValueError: Available memory on startup is less than desired CPU memory utilization", "too large"),
+        ("RuntimeError: Insufficient space in /dev/shm: 160 MiB required, 64 MiB free.", "shared memory"),
+        ("AssertionError: Not enough allowed NUMA nodes to bind threads of 4 CPUWorkers.", "NUMA nodes"),
+        ("Total number of attention heads (40) must be divisible by tensor parallel size (6)", "split"),
+        ("RuntimeError: numa_migrate_pages failed. errno: 1", "not allowed"),
+        ('File "vllm/utils/cpu_resource_utils.py", line 300, in _get_cpu_list', "lscpu"),
+        ("RuntimeError: libtcmalloc is not found in LD_PRELOAD.", "preloaded"),
+        ("OSError: You are trying to access a gated repo.", "gated"),
+        ("openai_harmony.HarmonyError: error downloading or loading vocab file", "vocabulary"),
+        ("OSError: [Errno 97] Address family not supported by protocol", "sandbox"),
+        ("FileNotFoundError: [Errno 2] No such file or directory: 'ninja'", "PATH"),
+        ("OSError: [Errno 98] Address already in use", "port"),
+        ("OSError: [Errno 28] No space left on device", "disk"),
+        ("NotImplementedError: No Int8 MoE backend supports the deployment configuration", "no kernel"),
+        ("vllm: error: unrecognized arguments: --swap-space 4", "arguments"),
+    ],
+)
+def test_each_known_death_is_named_with_its_line(message, cause):
+    finding = diagnose(died_with(message))
+    assert cause in finding["cause"] and message not in finding["cause"]
+    assert finding["log_lines"] == [message] and finding["remedy"]
+
+
+@pytest.mark.parametrize(
+    ("how", "cause"),
+    [
+        ({"signal": SIGILL}, "instruction"),
+        ({"signal": SIGBUS}, "shared memory"),
+        ({"signal": SIGKILL}, "most likely"),
+        ({"signal": SIGKILL, "oom_killed": True}, "The server ran out of memory"),
+        ({"signal": SIGTERM}, "signal 15"),
+        ({}, "no error in its log"),
+    ],
+)
+def test_a_healthy_log_adds_no_cause_of_its_own(how, cause):
+    finding = diagnose(HEALTHY, **how)
+    assert cause in finding["cause"] and "KV cache size" in finding["log_lines"][-1]
+
+
+def test_an_unknown_error_is_quoted_rather_than_its_aftermath():
+    assert diagnose(died_with("KeyError: 'rope'"))["cause"].endswith("KeyError: 'rope'")
+
+
+def test_a_kill_that_cleans_up_after_an_error_is_not_taken_for_the_cause():
+    assert "KeyError" in diagnose(died_with("KeyError: 'rope'"), signal=SIGKILL)["cause"]
+
+
+def test_a_failed_extension_shows_the_warning_that_explains_it():
+    warning = "Failed to import from vllm._C: ImportError('libnuma.so.1: cannot open shared object file')"
+    log = f"WARNING 12-25 07:17:59 [cpu.py:1] {warning}\n" + died_with("AttributeError: '_C' object has no attribute")
+    assert diagnose(log)["log_lines"][0] == warning and "extension" in diagnose(log)["cause"]
+    assert "CUDA" in diagnose(log.replace("libnuma", "libcuda"))["cause"]
+    assert notable_lines(log)["extension_failed"]
+
+
+def test_notable_lines_of_a_healthy_log():
+    found = notable_lines(HEALTHY)
+    assert found["kernels"] == [found["warnings"][1], "Using CPUUnquantizedExperts MoE backend"]
+    assert len(found["warnings"]) == 4, "the same warning from two processes counts once"
+    assert (found["kv_cache_tokens"], found["numa_denied"], found["extension_failed"]) == (23296, False, False)
+
+
+def test_denied_numa_calls_are_noted_though_the_server_lives():
+    assert notable_lines(HEALTHY + "get_mempolicy: Operation not permitted\n")["numa_denied"]
+
+
+@given(st.text(), st.integers(0, 50))
+def test_output_is_bounded_for_any_log(text, count):
+    log = "".join(f"WARNING 01-01 00:00:00 [a.py:1] {n}{text * 100}\nValueError: {n}\n" for n in range(count))
+    lines = diagnose(log)["log_lines"] + notable_lines(log)["warnings"]
+    assert len(lines) <= 26 and all(len(line) <= 500 for line in lines)

@@ -1,0 +1,117 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from vllm_fleet.sizing.host import GIB
+from vllm_fleet.sizing.kv import kv_cache
+from vllm_fleet.sizing.model import ModelFacts
+from vllm_fleet.sizing.weights import estimate_weights_bytes, loaded_weights_bytes
+
+from tests.unit.sizing.samples import DENSE, MOE, SMALL, W8A8, compressed, facts, size
+
+KIB = 1024
+HYBRID = DENSE | {
+    "num_hidden_layers": 30,
+    "layer_types": (["sliding_attention"] * 5 + ["full_attention"]) * 5,
+    "sliding_window": 1024,
+    "head_dim": 256,
+}
+GLOBAL_HEADS = {"global_head_dim": 512, "attention_k_eq_v": True, "num_global_key_value_heads": 2}
+PER_LAYER = {"per_layer_config": {f"{n:02}": {"head_dim": 512, "num_key_value_heads": 2} for n in range(5, 30, 6)}}
+
+
+def cache(config, tp=1):
+    return kv_cache(ModelFacts(config), tp=tp, value_bytes=2, block_tokens=128, batched_tokens=2048)
+
+
+@pytest.mark.parametrize(
+    ("changes", "precision"),
+    [
+        ({}, "bf16"),
+        ({"torch_dtype": None, "text_config": {"dtype": "float16"}}, "fp16"),
+        (W8A8, "w8a8"),
+        (compressed(8, 8, "float"), "fp8"),
+        (compressed(4, None), "w4a16"),
+        ({"quantization_config": {"quant_method": "awq", "bits": 4}}, "w4a16"),
+        ({"quantization_config": {"quant_method": "mxfp4"}}, "mxfp4"),
+    ],
+)
+def test_precision(changes, precision):
+    assert ModelFacts(DENSE | changes).precision == precision
+
+
+@pytest.mark.parametrize(
+    ("config", "tp", "expected"),
+    [
+        (DENSE, 1, 144 * KIB),
+        (DENSE | W8A8, 2, 72 * KIB),
+        ({"text_config": DENSE}, 1, 144 * KIB),
+        (DENSE | {"num_key_value_heads": None}, 1, 576 * KIB),
+        (DENSE | {"head_dim": None}, 1, 90 * KIB),
+        (MOE, 8, 24 * KIB),
+        (DENSE | {"kv_lora_rank": 512, "qk_rope_head_dim": 64}, 4, 36 * 576 * 2),
+        (HYBRID | GLOBAL_HEADS, 1, 220 * KIB),
+        (HYBRID | PER_LAYER, 1, 220 * KIB),
+        (DENSE | {"num_kv_shared_layers": 18}, 1, 72 * KIB),
+    ],
+)
+def test_kv_bytes_for_a_token_on_one_rank(config, tp, expected):
+    assert cache(config, tp).bytes_per_token == expected
+
+
+def test_sliding_layers_stop_growing_at_their_window():
+    # 1,024 blocks of 256 tokens for the full layers, and 25 for each of five groups of sliding ones.
+    assert cache(HYBRID | GLOBAL_HEADS).blocks_for(262144) == 1024 + 5 * 25
+    assert cache(DENSE | {"sliding_window": 1024}).blocks_for(262144) == 25
+    assert cache(DENSE | {"sliding_window": 1024, "use_sliding_window": False}).blocks_for(262144) == 2048
+
+
+def test_capacity_is_what_vllm_logged():
+    assert size(facts("rome", (2,), 24), SMALL, tokens=512, concurrency=8).kv_capacity_tokens == 23296
+
+
+def test_an_fp8_cache_halves_the_bytes_and_needs_avx512():
+    args = ["--kv-cache-dtype", "fp8"]
+    assert size(facts(), extra_args=args).kv_bytes_per_token == 72 * KIB
+    assert "AVX-512" in size(facts("v2"), extra_args=args).problems[0]
+
+
+@given(st.sampled_from([DENSE, MOE, HYBRID | GLOBAL_HEADS]), st.integers(1, 500), st.integers(1, 200_000))
+def test_the_size_for_some_requests_is_the_least_that_holds_them(config, requests, tokens):
+    kv = cache(config)
+    gib = kv.gib_for(requests, tokens)
+    assert kv.requests_in(gib - 1, tokens) < requests <= kv.requests_in(gib, tokens)
+
+
+def test_weights_count_every_expert():
+    assert estimate_weights_bytes(ModelFacts(SMALL)) == pytest.approx(269_060_552, rel=0.001)
+    assert estimate_weights_bytes(ModelFacts(MOE)) == pytest.approx(61.06e9, rel=0.001)
+
+
+def test_weights_take_the_size_of_the_compute_type():
+    stored = estimate_weights_bytes(ModelFacts(DENSE))
+    wide = DENSE | {"torch_dtype": "float32"}
+    assert loaded_weights_bytes(ModelFacts(DENSE, stored), "float32") == 2 * stored
+    assert loaded_weights_bytes(ModelFacts(wide, 2 * stored), "bfloat16") == stored
+    assert loaded_weights_bytes(ModelFacts(wide, stored), "bfloat16") == stored, "the config is wrong about its files"
+
+
+@pytest.mark.parametrize(
+    ("rope", "limit"),
+    [
+        ({"rope_type": "yarn", "factor": 4, "original_max_position_embeddings": 4096}, 16384),
+        ({"type": "linear", "factor": 2.0}, 16384),
+        ({"rope_type": "llama3", "factor": 8}, 8192),
+    ],
+)
+def test_rope_scaling_extends_the_context(rope, limit):
+    assert ModelFacts(SMALL | {"rope_scaling": rope}).context_limit == limit
+
+
+ODD_KEYS = sorted({*MOE, *HYBRID, *GLOBAL_HEADS, "text_config", "quantization_config", "rope_scaling", "kv_lora_rank"})
+odd_values = st.sampled_from([None, True, -1, 0, 1, 7, 1.5, float("nan"), 10**30, "8", [], [1], {}, {"a": []}])
+
+
+@given(st.sampled_from([MOE, HYBRID]), st.dictionaries(st.sampled_from(ODD_KEYS), odd_values, min_size=1, max_size=4))
+def test_an_odd_config_gives_a_layout_or_a_refusal(config, changes):
+    layout = size(facts(cores=(8, 8)), config | changes, weights_bytes=GIB)
+    assert layout.kv_cache_gib >= 1 if layout.fits else layout.problems
