@@ -1,0 +1,166 @@
+"""What a server can carry within an SLO, and what that costs."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vllm_fleet.compare.series import Point, Series
+from vllm_fleet.results.run import Load, Requests, Run
+from vllm_fleet.study.slo import Objective, Slo
+
+_Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Attainment:
+    """The SLO at one load point. `meets` is None if the results cannot tell."""
+
+    load: Load
+    meets: bool | None
+    observed_ms: tuple[float | None, ...]  # One an objective. Infinite if failed requests reach that percentile.
+    from_requests: bool  # Otherwise each figure is a mean of the runs' own percentiles.
+    requests: int
+    too_few: bool  # Requests, for the highest percentile.
+    good_share: float | None
+    goodput: float | None
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Capacity:
+    series: Series
+    attainments: tuple[Attainment, ...]
+    point: Point | None  # The highest load that meets the SLO; without one, the load with the most output.
+    at_least: bool  # No higher load was measured.
+    price: float | None
+
+    def rate(self, metric: str) -> float | None:
+        return self.point.mean(metric) if self.point else None
+
+    @property
+    def attainment(self) -> Attainment | None:
+        return next((each for each in self.attainments if self.point and each.load == self.point.load), None)
+
+    @property
+    def cost_per_million_tokens(self) -> float | None:
+        tokens = self.rate("output_throughput")
+        return cost_per_million(self.price, tokens) if self.price and tokens else None
+
+    @property
+    def tokens_per_core(self) -> float | None:
+        tokens, cores = self.rate("output_throughput"), self.series.example.host.physical_cores
+        return tokens / cores if tokens and cores else None
+
+    def hosts_for(self, target_rate: float | None) -> int | None:
+        served = self.rate("request_throughput")
+        return max(1, math.ceil(round(target_rate / served, 9))) if target_rate and served else None
+
+
+def find_capacity(series: Series, slo: Slo | None, price: float | None) -> Capacity:
+    loads = sorted({*series.points, *series.failed}, key=lambda load: load.order)
+    if slo is None:
+        peak = max(series.points.values(), key=lambda point: point.mean("output_throughput") or 0)
+        return Capacity(series, (), peak, peak.load == loads[-1], price)
+    attainments = tuple(_attain(series, load, slo) for load in loads)
+    met = [each.load for each in attainments if each.meets and each.load in series.points]
+    point = series.points[met[-1]] if met else None
+    return Capacity(series, attainments, point, bool(met) and met[-1] == loads[-1], price)
+
+
+def cost_per_million(hourly_price: float, tokens_per_second: float) -> float:
+    return hourly_price / (tokens_per_second * 3600) * 1e6
+
+
+def requests_needed(percentile: float) -> int:
+    """With no misses among this many, the percentile is within its limit with 95% confidence."""
+    return math.ceil(math.log(0.05) / math.log(percentile / 100))
+
+
+def run_goodput(run: Run, slo: Slo) -> float | None:
+    """Requests a second that met every limit. A failed request is a miss."""
+    if not run.requests or not (duration := run.metrics.get("duration")):
+        return None
+    return int(_good(_milliseconds([run.requests]), slo).sum()) / duration
+
+
+def _attain(series: Series, load: Load, slo: Slo) -> Attainment:
+    point, failed = series.points.get(load), series.failed.get(load, [])
+    copies_once = {(run.sample, run.key, run.attempt): run for run in (point.runs if point else []) + failed}
+    runs = list(copies_once.values())
+    sent = int(sum(run.metrics.get("completed", 0) + run.lost_requests for run in runs))
+    notes = [f"{sum(run.lost_requests for run in failed)} failed requests count as misses"] if failed else []
+    share = goodput = None
+    details = [run.requests for run in runs if run.requests]
+    if detailed := len(details) == len(runs):
+        times = _milliseconds(details)
+        observed = [_statistic(times[each.metric], each) for each in slo.objectives]
+        verdicts = [_allows(each, value) for each, value in zip(slo.objectives, observed, strict=True)]
+        good, seconds = int(_good(times, slo).sum()), sum(run.metrics.get("duration", 0) for run in runs)
+        share, goodput = good / len(times["ttft"]), good / seconds if seconds else None
+    else:
+        observed = [_summarised(point, each.statistic, each.metric) for each in slo.objectives]
+        verdicts = [False] if failed else [_bounded(point, each) for each in slo.objectives]
+        notes.append("no per-request data (--save-detailed), so figures are means of each run's own")
+    highest = max(each.percentile or 50 for each in slo.objectives)
+    if too_few := 0 < sent < requests_needed(highest):
+        notes.append(f"too few requests for p{highest:g}: {sent}, where it takes {requests_needed(highest)}")
+    meets = False if False in verdicts else None if None in verdicts else True
+    return Attainment(load, meets, tuple(observed), detailed, sent, too_few, share, goodput, tuple(notes))
+
+
+def _allows(objective: Objective, value: float | None) -> bool | None:
+    return None if value is None else objective.allows(value)
+
+
+def _summarised(point: Point | None, statistic: str, metric: str) -> float | None:
+    """Arithmetic: a geometric mean would make light of one bad run."""
+    if not point:
+        return None
+    keys = [f"{name}_{metric}_ms" for name in (statistic, "median" if statistic == "p50" else statistic)]
+    values = [value for run in point.runs if (value := run.metrics.get(keys[0]) or run.metrics.get(keys[1]))]
+    return sum(values) / len(values) if len(values) == len(point.runs) else None
+
+
+def _bounded(point: Point | None, objective: Objective) -> bool | None:
+    """Without the percentile itself, a higher one within the limit or a lower one beyond it still decides."""
+    exact = _summarised(point, objective.statistic, objective.metric)
+    if exact is not None or objective.percentile is None:
+        return _allows(objective, exact)
+    for percentile in (50, 75, 90, 95, 99, 99.9):
+        verdict = _allows(objective, _summarised(point, f"p{percentile:g}", objective.metric))
+        if verdict == (percentile > objective.percentile):
+            return verdict
+    return None
+
+
+def _milliseconds(details: Sequence[Requests]) -> dict[str, _Floats]:
+    """Every request's times: infinite if it failed, NaN for the TPOT of a one-token reply."""
+    ttft = np.concatenate([each.ttfts for each in details]) * 1000
+    e2el = np.concatenate([each.latencies for each in details]) * 1000
+    tokens = np.concatenate([each.output_lens for each in details])
+    tpot = np.where(tokens > 1, (e2el - ttft) / np.maximum(tokens - 1, 1), np.nan)
+    times = {"ttft": ttft, "tpot": tpot, "e2el": e2el}
+    return {metric: np.where(tokens > 0, values, np.inf) for metric, values in times.items()}
+
+
+def _good(times: dict[str, _Floats], slo: Slo) -> NDArray[np.bool_]:
+    """Of two limits on one metric, such as for p50 and p99, a single request is held to the looser."""
+    good = np.ones(len(times["ttft"]), dtype=bool)
+    for metric, each in {each.metric: each for each in sorted(slo.objectives, key=lambda each: each.limit_ms)}.items():
+        good &= ~(times[metric] > each.limit_ms if each.inclusive else times[metric] >= each.limit_ms)
+    return good
+
+
+def _statistic(values: _Floats, objective: Objective) -> float | None:
+    ordered = np.sort(values[~np.isnan(values)])
+    if not len(ordered):
+        return None
+    if objective.percentile is None:
+        return float(ordered.mean())
+    # Interpolated as vLLM does. numpy's own percentile gives NaN next to an infinity.
+    position = (len(ordered) - 1) * objective.percentile / 100
+    below, above = float(ordered[math.floor(position)]), float(ordered[math.ceil(position)])
+    return above if math.isinf(above) else below + (above - below) * (position % 1)

@@ -1,0 +1,106 @@
+"""Welch intervals on log values, shown as ratios. docs/statistics.md has the method."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from scipy.special import ndtri, stdtr, stdtrit
+
+ALPHA = 0.025  # One tail of a 95% interval.
+MAX_REPEATS = 100
+_POWER = 0.8
+
+Samples = Mapping[str, float]  # The log of a metric at one load point, by server start.
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """Candidate over baseline. There is no error, and so no interval, unless each side has two samples."""
+
+    log: float
+    error: float | None
+    freedom: float
+    repeats: int  # The fewest on either side.
+
+    @property
+    def value(self) -> float:
+        return math.exp(self.log)
+
+    @cached_property
+    def interval(self) -> tuple[float, float] | None:
+        if self.error is None:
+            return None
+        half = stdtrit(self.freedom, 1 - ALPHA) * self.error
+        return math.exp(self.log - half), math.exp(min(self.log + half, 700))
+
+    @property
+    def tied(self) -> bool:
+        return self.interval is not None and self.interval[0] <= 1 <= self.interval[1]
+
+    def as_json(self) -> dict[str, float | None]:
+        low, high = self.interval or (None, None)
+        return {"ratio": self.value, "low": low, "high": high}
+
+    def times(self, factor: float) -> "Ratio":
+        return Ratio(self.log + math.log(factor), self.error, self.freedom, self.repeats)
+
+    def p_value(self, excess: float) -> float:
+        """The chance that noise alone puts the log ratio this far beyond a limit."""
+        if not self.error:
+            return 0.0 if self.error == 0 and excess > 0 else 1.0
+        return float(stdtr(self.freedom, -excess / self.error))
+
+    def repeats_to_resolve(self, distance: float, alpha: float) -> int | None:
+        """Repeats a side that would most likely show a limit to be `distance` away, if the noise stays as it is."""
+        for repeats in range(self.repeats + 1, MAX_REPEATS + 1):
+            error = (self.error or 0) * math.sqrt(self.repeats / repeats)
+            freedom = self.freedom * (repeats - 1) / (self.repeats - 1)
+            if (stdtrit(freedom, 1 - alpha) + ndtri(_POWER)) * error < distance:
+                return repeats
+        return None
+
+
+def ratio(baseline: Sequence[Samples], candidate: Sequence[Samples]) -> Ratio:
+    """The ratio at one load point, or its geometric mean over several: one item a point on each side."""
+    log = sum(mean(new) - mean(old) for old, new in zip(baseline, candidate, strict=True)) / len(baseline)
+    repeats = min(map(len, [*baseline, *candidate]))
+    if repeats < 2:
+        return Ratio(log, None, 0, repeats)
+    terms = _variance_terms(baseline) + _variance_terms(candidate)
+    variance = sum(term for term, _ in terms)
+    if variance < 1e-24:
+        return Ratio(log, 0.0, repeats - 1, repeats)
+    satterthwaite = variance**2 / sum(term**2 / freedom for term, freedom in terms)
+    return Ratio(log, math.sqrt(variance), satterthwaite, repeats)
+
+
+def mean(samples: Samples) -> float:
+    return math.fsum(samples.values()) / len(samples)
+
+
+def holm(p_values: Sequence[float]) -> set[int]:
+    """The indexes of the claims that stand when all are tested together."""
+    standing = set()
+    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        if p_values[index] >= ALPHA / (len(p_values) - rank):
+            break
+        standing.add(index)
+    return standing
+
+
+def _variance_terms(points: Sequence[Samples]) -> list[tuple[float, int]]:
+    """The independent parts of the variance of one side's mean, each with its degrees of freedom."""
+    terms = []
+    by_start: dict[str, float] = defaultdict(float)
+    for samples in points:
+        centre, scale = mean(samples), len(points) * math.sqrt(len(samples) * (len(samples) - 1))
+        deviations = {start: (value - centre) / scale for start, value in samples.items()}
+        terms.append((sum(each**2 for each in deviations.values()), len(samples) - 1))
+        for start, deviation in deviations.items():
+            by_start[start] += deviation
+    if len(by_start) == sum(map(len, points)):
+        return terms
+    # One server start measured several load points, and a slow start is slow at all of them.
+    return [(sum(each**2 for each in by_start.values()), min(freedom for _, freedom in terms))]

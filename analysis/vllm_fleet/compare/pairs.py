@@ -1,0 +1,96 @@
+"""Two series side by side, and the pairs that a report shows: those that differ along one axis."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from vllm_fleet.compare.intervals import Ratio, ratio
+from vllm_fleet.compare.series import Group, Series
+from vllm_fleet.compare.variants import DEFAULT_VARIANT, Labels
+from vllm_fleet.compare.workloads import describe_changes
+from vllm_fleet.results.run import Load
+from vllm_fleet.results.selection import Term
+
+# Each axis, and the labels that must be equal along it. Sized settings are left free: they follow the host.
+_HELD_EQUAL: dict[str, Callable[[Labels], tuple[str, ...]]] = {
+    "host": lambda labels: (labels.model, labels.precision, labels.build, labels.variant),
+    "build": lambda labels: (labels.host, labels.model, labels.precision, labels.variant),
+    "model": lambda labels: (labels.host, labels.build, labels.variant),
+    "variant": lambda labels: (labels.host, labels.model, labels.precision, labels.build),
+}
+# The default baseline among precisions is the first that is present.
+_REFERENCE_PRECISIONS = ("bf16", "bfloat16", "fp32", "float32", "fp16", "float16")
+
+
+@dataclass(eq=False)
+class Pair:
+    group: Group
+    baseline: Series
+    candidate: Series
+    axis: str = ""
+    _ratios: dict[tuple[str, Load], Ratio | None] = field(default_factory=dict)
+
+    @cached_property
+    def loads(self) -> list[Load]:
+        return [load for load in self.baseline.points if load in self.candidate.points]
+
+    @cached_property
+    def unlike_loads(self) -> list[Load]:
+        """Where the two sides read or wrote different amounts of text."""
+        old, new = self.baseline.points, self.candidate.points
+        return [load for load in self.loads if not new[load].did_like_work(old[load])]
+
+    def work(self, load: Load, total: str = "total_output_tokens") -> float | None:
+        return self.candidate.points[load].work_ratio(self.baseline.points[load], total)
+
+    def suspect(self, load: Load) -> bool:
+        return self.baseline.points[load].suspect or self.candidate.points[load].suspect
+
+    def at(self, metric: str, load: Load) -> Ratio | None:
+        if (metric, load) not in self._ratios:
+            self._ratios[metric, load] = self.over(metric, [load])
+        return self._ratios[metric, load]
+
+    def over(self, metric: str, loads: Sequence[Load]) -> Ratio | None:
+        old, new = ([side.points[load].samples(metric) for load in loads] for side in (self.baseline, self.candidate))
+        return ratio(old, new) if loads and all(old) and all(new) else None
+
+    @cached_property
+    def changes(self) -> list[str]:
+        return describe_changes(self.baseline.facts, self.candidate.facts)
+
+    @property
+    def changes_precision(self) -> bool:
+        return self.baseline.precision != self.candidate.precision
+
+
+def pairs_along_axes(group: Group, baseline: Sequence[Term] = ()) -> list[Pair]:
+    pairs = []
+    for axis, held_equal in _HELD_EQUAL.items():
+        lines: dict[tuple[str, ...], list[Series]] = defaultdict(list)
+        for series in group.series:
+            lines[held_equal(series.labels)].append(series)
+        for line in lines.values():
+            reference = min(line, key=lambda series: _preference(series, axis, baseline))
+            pairs += [Pair(group, reference, other, axis) for other in line if other is not reference]
+    for pair in pairs:
+        if pair.axis in ("model", "variant") and pair.changes_precision:
+            pair.axis = "precision"
+    return pairs
+
+
+def _preference(series: Series, axis: str, baseline: Sequence[Term]) -> tuple[object, ...]:
+    """Lowest wins; ties keep the series' order, which is by name."""
+    named = -sum(term.matches(series.example) or term.value == series.labels.variant for term in baseline)
+    if axis == "host":
+        return (named,)
+    if axis == "build":
+        version = series.example.facts.get("vLLM", "").partition("+")[0].split(".")
+        return named, [int(part) for part in version if part.isdecimal() and len(part) < 10]
+    precision = series.labels.precision if axis == "model" else series.example.dtype
+    if precision in _REFERENCE_PRECISIONS:
+        rank = _REFERENCE_PRECISIONS.index(precision)
+    else:
+        rank = len(_REFERENCE_PRECISIONS) + bool(precision)
+    return named, series.labels.superseded, series.labels.variant != DEFAULT_VARIANT, rank

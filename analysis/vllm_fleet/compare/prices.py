@@ -1,0 +1,86 @@
+"""Hourly prices by host name, from a CSV, YAML or JSON file."""
+
+import csv
+import math
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import yaml
+
+from vllm_fleet.errors import FleetError
+from vllm_fleet.textfiles import read_text
+
+_HOW = "Give one host and its hourly price a line, as in `arm1,1.25` or `arm1: 1.25`."
+_PRICE = re.compile(r"([$€£]?)\s*([0-9]*[.,]?[0-9]+(?:[eE][-+]?[0-9]+)?)\s*([$€£]?)")
+_PRICE_COLUMN = re.compile(r"price|cost|hour|usd|eur", re.IGNORECASE)
+_HOST_COLUMNS = ("host", "hostname", "host name", "host_name", "name", "instance")
+
+
+def read_prices(path: Path) -> dict[str, float]:
+    content = read_text(path, max_mib=1)
+    prices: dict[str, float] = {}
+    currencies = set()
+    try:
+        for line, host, cell in _mapping(content, path) or _table(content):
+            match = _PRICE.fullmatch(cell)
+            if not host or not match or not 0 < (price := float(match[2].replace(",", "."))) < math.inf:
+                raise ValueError(f"line {line}: {host!r} has {cell!r}, which is not a price above zero")
+            if re.fullmatch(r"[1-9][0-9]{0,2},[0-9]{3}", match[2]):
+                raise ValueError(f"line {line}: the comma in {cell!r} could mark thousands or decimals; use a point")
+            if prices.setdefault(host, price) != price:
+                raise ValueError(f"line {line}: {host!r} has a second price")
+            currencies |= {match[1], match[3]} - {""}
+        if len(currencies) > 1:
+            raise ValueError("the prices are in different currencies")
+        if not prices:
+            raise ValueError("it holds no prices")
+    except (ValueError, csv.Error) as error:
+        raise FleetError(f"{path}: {error}. {_HOW}") from None
+    return prices
+
+
+def check_prices(prices: Mapping[str, float]) -> None:
+    for host, price in prices.items():
+        if not 0 < price < math.inf:
+            raise FleetError(f"the price of {host} is {price}. Give an hourly price above zero.")
+
+
+def _mapping(content: str, path: Path) -> list[tuple[int, str, str]]:
+    """Read as nodes, so that a host named 010 or no keeps its name and a repeated host is seen."""
+    if path.suffix.lower() in (".csv", ".tsv"):
+        return []
+    try:
+        node = yaml.compose(content.replace("\t", " "), yaml.SafeLoader)
+    except (yaml.YAMLError, RecursionError):
+        node = None
+    if not isinstance(node, yaml.MappingNode):
+        if path.suffix.lower() in (".json", ".yml", ".yaml"):
+            raise ValueError("it is not a valid mapping of host names to prices")
+        return []
+    return [
+        (key.start_mark.line + 1, *(each.value.strip() if isinstance(each.value, str) else "" for each in (key, value)))
+        for key, value in node.value
+    ]
+
+
+def _table(content: str) -> Iterator[tuple[int, str, str]]:
+    lines = ["" if line.lstrip().startswith(("#", "sep=")) else line for line in content.split("\n")]
+    delimiter = max("\t;|,", key=lambda each: sum(each in line for line in lines))
+    parsed = enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1)
+    rows = [(line, [cell.strip() for cell in cells]) for line, cells in parsed if any(cell.strip() for cell in cells)]
+    host_column, price_column, width = 0, 1, 2
+    for index, (_, cells) in enumerate(rows):
+        if any(_PRICE.fullmatch(cell) for cell in cells):
+            break
+        priced = [column for column, cell in enumerate(cells) if _PRICE_COLUMN.search(cell)]
+        named = [column for column, cell in enumerate(cells) if cell.lower() in _HOST_COLUMNS]
+        if len(priced) == 1 and (named or (len(cells) == 2 and all(cells))):
+            # A header. What is above it is a title.
+            host_column, price_column, width = named[0] if named else 1 - priced[0], priced[0], len(cells)
+            rows = [row for row in rows[index + 1 :] if row[1] != cells]
+            break
+    for line, cells in rows:
+        if len(cells) <= max(host_column, price_column) or any(cells[width:]):
+            raise ValueError(f"line {line} does not have a host and one price")
+        yield line, cells[host_column], cells[price_column]

@@ -1,0 +1,100 @@
+"""The tables that put two series side by side."""
+
+from collections.abc import Iterator
+
+from vllm_fleet.compare.gate import Outcome
+from vllm_fleet.compare.pairs import Pair
+from vllm_fleet.compare.workloads import WORK_TOLERANCE
+from vllm_fleet.report.findings import GroupFindings
+from vllm_fleet.report.measurements import load_cell
+from vllm_fleet.report.page import Block, Cell, Heading, Paragraph, Table
+from vllm_fleet.report.wording import NO_QUALITY, SUSPECT_MARK, percent, ratio_cell, some, span
+from vllm_fleet.results.run import Load
+
+RATIO_COLUMNS = {
+    "output_throughput": "Output tok/s",
+    "request_throughput": "Req/s",
+    "median_ttft_ms": "TTFT median",
+    "median_tpot_ms": "TPOT median",
+}
+_TITLES = {
+    "host": "Host against host",
+    "precision": "Precision against precision",
+    "build": "Build against build",
+    "variant": "Variant against variant",
+    "model": "Checkpoint against checkpoint",
+}
+
+
+def comparison_sections(each: GroupFindings) -> Iterator[Block]:
+    if len(each.group.series) > 1 and not each.pairs:
+        yield Paragraph("No two servers differ in only one of host, build, precision and variant.")
+    for axis, title in _TITLES.items():
+        if not (pairs := [pair for pair in each.pairs if pair.axis == axis]):
+            continue
+        yield Heading(title, 3)
+        if any(pair.changes_precision for pair in pairs):
+            yield Paragraph(NO_QUALITY)
+        if any(pair.unlike_loads for pair in pairs):
+            yield Paragraph(
+                f"Where the sides' token counts differ by more than {WORK_TOLERANCE:.0%}, they did different work: "
+                "the ratio is shown, but names no winner."
+            )
+        yield Table([_summary_row(pair, each.verdicts.get(pair)) for pair in pairs])
+        if rows := [_load_row(pair, load) for pair in pairs for load in pair.loads]:
+            yield Table(rows)
+
+
+def ranges(pair: Pair) -> dict[str, list[float]]:
+    """The Arm recipe's summary: these three, at each load point."""
+
+    def ratios(metric: str) -> list[float]:
+        return [ratio.value for load in pair.loads if (ratio := pair.at(metric, load))]
+
+    return {
+        "request_speedup": ratios("request_throughput"),
+        "token_speedup": ratios("output_throughput"),
+        "mean_tpot_reduction": [1 - value for value in ratios("mean_tpot_ms")],
+    }
+
+
+def _summary_row(pair: Pair, outcome: Outcome | None) -> dict[str, Cell | str | None]:
+    summary = ranges(pair)
+    remarks = ["different work"] if pair.unlike_loads else []
+    if lone := [load for side in (pair.baseline, pair.candidate) for load in side.points if load not in pair.loads]:
+        remarks.append(f"only one side has {some(map(pair.group.name_load, lone))}")
+    if outcome:
+        needed = f", about {outcome.repeats_needed} repeats would settle it" if outcome.repeats_needed else ""
+        remarks.insert(0, outcome.verdict.replace("_", " ") + needed)
+    return {
+        "Server": pair.candidate.name + SUSPECT_MARK * any(map(pair.suspect, pair.loads)),
+        "Baseline": pair.baseline.name,
+        "Request speed-up": span(summary["request_speedup"], "{:.2f}x"),
+        "Token speed-up": span(summary["token_speedup"], "{:.2f}x"),
+        "Mean TPOT reduction": span(summary["mean_tpot_reduction"], "{:.1%}"),
+        "Verdict" if outcome else "Remarks": "; ".join(remarks),
+        "What differs": some(pair.changes, 10, "; "),
+    }
+
+
+def _load_row(pair: Pair, load: Load) -> dict[str, Cell | str | None]:
+    work = pair.work(load)
+    shows_work = pair.group.workload.natural_stop or abs((work or 1) - 1) > 0.0005
+    return {
+        "Server": pair.candidate.name + SUSPECT_MARK * pair.suspect(load),
+        "Baseline": pair.baseline.name,
+        "Load": load_cell(pair.group, load),
+        **{name: ratio_cell(pair.at(metric, load)) for metric, name in RATIO_COLUMNS.items()},
+        "Tokens generated": percent(work - 1, signed=True) if work and shows_work else "",
+        "Throughput is": _reading(pair, load),
+    }
+
+
+def _reading(pair: Pair, load: Load) -> str | None:
+    if load in pair.unlike_loads:
+        return "not ranked: different work"
+    if not (ratio := pair.at("output_throughput", load)):
+        return None
+    if ratio.interval is None:
+        return "one run: no interval"
+    return "tied" if ratio.tied else "higher" if ratio.value > 1 else "lower"

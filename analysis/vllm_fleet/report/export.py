@@ -1,0 +1,154 @@
+"""The report for programs: runs.csv and report.json."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import pandas as pd
+
+from vllm_fleet.compare.capacity import Capacity, run_goodput
+from vllm_fleet.compare.gate import Outcome
+from vllm_fleet.compare.pairs import Pair
+from vllm_fleet.compare.ranking import Ranking
+from vllm_fleet.compare.series import Point
+from vllm_fleet.report.comparisons import RATIO_COLUMNS, ranges
+from vllm_fleet.report.findings import Findings, GroupFindings
+from vllm_fleet.results.discover import REPORT_FORMAT
+from vllm_fleet.results.rows import run_row
+from vllm_fleet.results.values import printable
+
+_Json = dict[str, Any]
+_POINT_METRICS = (*RATIO_COLUMNS, "mean_ttft_ms", "mean_tpot_ms", "total_input_tokens", "total_output_tokens")
+
+
+def run_rows(findings: Findings) -> list[_Json]:
+    slo = findings.question.slo
+    return [
+        run_row(run) | {"source": findings.source(run)} | ({"slo_goodput": run_goodput(run, slo)} if slo else {})
+        for run in findings.results.runs
+    ]
+
+
+def runs_csv(rows: Sequence[_Json]) -> bytes:
+    # As objects, a count in a column with gaps stays a whole number.
+    table = pd.DataFrame(rows, dtype=object) if rows else pd.DataFrame(columns=["source", "host", "model", "status"])
+    table = table.map(_as_spreadsheet_text).rename(columns=_as_spreadsheet_text)
+    return table.to_csv(index=False, lineterminator="\n").encode()
+
+
+def _as_spreadsheet_text(value: Any) -> Any:
+    """A spreadsheet would run a cell that starts like a formula."""
+    if isinstance(value, list):
+        value = "; ".join(value)
+    if not isinstance(value, str):
+        return value
+    value = printable(value)
+    return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
+
+
+def report_json(findings: Findings, answer: Sequence[str], rows: Sequence[_Json]) -> bytes:
+    results, question = findings.results, findings.question
+    hosts = dict.fromkeys(each.host for each in (*results.runs, *results.studies))
+    document = {
+        "format": REPORT_FORMAT,
+        "format_version": 1,
+        "answer": answer,
+        "baseline": question.baseline,
+        "slo": str(question.slo) if question.slo else None,
+        "prices": dict(sorted(question.prices.items())),
+        "target_rate": question.target_rate,
+        "hosts": [asdict(host) for host in hosts],
+        "groups": [_group(each, findings) for each in findings.groups],
+        "runs": rows,
+        "missing": [{"host": study.host.name, **planned.model_dump()} for study, planned in findings.missing],
+        "skipped": [{"host": s.host.name, **each.model_dump()} for s in results.studies for each in s.skipped],
+        "problems": [{"host": s.host.name, "problem": each} for s in results.studies for each in s.problems],
+        "unread": [
+            {"source": findings.relative(each.path), "cause": each.cause, "harmless": each.harmless}
+            for each in results.unread
+        ],
+    }
+    return (json.dumps(document) + "\n").encode()
+
+
+def _group(each: GroupFindings, findings: Findings) -> _Json:
+    return {
+        "title": each.group.title,
+        "workload": each.group.description,
+        "fastest": _ranking(each.fastest),
+        "cheapest": _ranking(each.cheapest),
+        "series": [
+            {
+                "name": series.name,
+                **series.labels._asdict(),
+                "points": [_point(point, findings) for point in series.points.values()],
+            }
+            for series in each.group.series
+        ],
+        "comparisons": [_comparison(pair, each.verdicts.get(pair)) for pair in each.pairs],
+        "capacity": [_capacity(capacity, findings.question.target_rate) for capacity in each.capacities],
+    }
+
+
+def _ranking(ranking: Ranking | None) -> _Json | None:
+    if not ranking:
+        return None
+    return {
+        "server": ranking.leader.series.name,
+        "load": vars(ranking.leader.point.load),
+        "tied": [entry.series.name for entry in ranking.tied],
+        "ahead_of": [{"server": entry.series.name, **lead.as_json()} for entry, lead in ranking.others],
+        "not_ranked": [series.name for series in ranking.unlike + ranking.absent],
+    }
+
+
+def _point(point: Point, findings: Findings) -> _Json:
+    return {
+        "load": vars(point.load),
+        "repeats": point.repeats,
+        "suspect": point.suspect,
+        **{metric: point.mean(metric) for metric in _POINT_METRICS},
+        "runs": [findings.source(run) for run in point.runs],
+    }
+
+
+def _comparison(pair: Pair, outcome: Outcome | None) -> _Json:
+    return {
+        "axis": pair.axis,
+        "baseline": pair.baseline.name,
+        "candidate": pair.candidate.name,
+        "verdict": outcome.verdict if outcome else None,
+        "differences": pair.changes,
+        **{name: [min(values), max(values)] if values else None for name, values in ranges(pair).items()},
+        "points": [
+            {
+                "load": vars(load),
+                "like_work": load not in pair.unlike_loads,
+                "output_tokens_ratio": pair.work(load),
+                **{metric: ratio.as_json() if (ratio := pair.at(metric, load)) else None for metric in RATIO_COLUMNS},
+            }
+            for load in pair.loads
+        ],
+    }
+
+
+def _capacity(capacity: Capacity, target_rate: float | None) -> _Json:
+    return {
+        "server": capacity.series.name,
+        "load": vars(capacity.point.load) if capacity.point else None,
+        "at_least": capacity.at_least,
+        "output_throughput": capacity.rate("output_throughput"),
+        "output_throughput_per_core": capacity.tokens_per_core,
+        "cost_per_million_output_tokens": capacity.cost_per_million_tokens,
+        "hosts_needed": capacity.hosts_for(target_rate),
+        "points": [
+            {
+                **vars(each),
+                "load": vars(each.load),
+                "observed_ms": [None if value == math.inf else value for value in each.observed_ms],
+            }
+            for each in capacity.attainments
+        ],
+    }

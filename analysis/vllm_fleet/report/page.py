@@ -1,0 +1,95 @@
+"""A page as plain blocks of text, and the two templates that escape it for Markdown and HTML."""
+
+import base64
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from urllib.parse import quote
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoescape
+
+from vllm_fleet.resources import resource
+from vllm_fleet.results.values import printable
+
+UNKNOWN = "n/a"
+# An underscore inside a word, as in arm_hosts, is not markup.
+_MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[#+=-](?![0-9])|(?<=^[0-9])[.)](?= )|#$")
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    text: str
+    path: str
+
+
+@dataclass(frozen=True, slots=True)
+class Cell:
+    text: str = ""
+    number: float | None = None  # What the HTML table sorts by.
+    links: Sequence[Link] = ()
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+    level: int = 2
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: str
+
+
+@dataclass(frozen=True)
+class Bullets:
+    items: Sequence[tuple[str, str]]  # A lead in bold, and the rest.
+
+
+@dataclass(frozen=True)
+class Figure:
+    path: str
+    caption: str
+    svg: bytes = field(repr=False)
+
+
+class Table:
+    """Built from rows of column name to cell. A column with nothing known in it is left out."""
+
+    def __init__(self, rows: Sequence[dict[str, Cell | str | None]]) -> None:
+        names = dict.fromkeys(name for row in rows for name in row)
+        self.columns = [name for name in names if any(row.get(name) for row in rows)]
+        self.rows = [[_cell(row.get(name)) for name in self.columns] for row in rows]
+        self.numeric = [any(row[index].number is not None for row in self.rows) for index in range(len(self.columns))]
+
+
+Block = Heading | Paragraph | Bullets | Figure | Table
+
+
+def _cell(content: Cell | str | None) -> Cell:
+    return content if isinstance(content, Cell) else Cell(UNKNOWN if content is None else content)
+
+
+@lru_cache(maxsize=4096)
+def as_markdown(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", printable(text).strip()).translate(_ENTITIES)
+
+
+def render(template: str, blocks: Sequence[Block]) -> bytes:
+    environment = Environment(
+        loader=FileSystemLoader(resource("templates") / "report"),
+        autoescape=select_autoescape(["html.j2"]),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {
+        "md": as_markdown,
+        "text": printable,
+        "url": lambda path: quote(path, errors="surrogateescape"),
+        "base64": lambda data: base64.b64encode(data).decode(),
+        "kind": lambda block: type(block).__name__,
+    }
+    return environment.get_template(template).render(blocks=blocks).encode()

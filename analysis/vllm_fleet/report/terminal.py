@@ -1,0 +1,45 @@
+"""Tables as plain text, and the listing of runs."""
+
+from tabulate import tabulate
+
+from vllm_fleet.report.page import Cell, Table
+from vllm_fleet.report.wording import number, plural
+from vllm_fleet.results.load import Results
+from vllm_fleet.results.run import Run
+from vllm_fleet.results.values import printable
+
+
+def table_text(table: Table) -> str:
+    rows = [[printable(cell.text) for cell in row] for row in table.rows]
+    headers = [name.replace(" ", "\n", 1) for name in table.columns]
+    alignment = ["right" if numeric else "left" for numeric in table.numeric]
+    return tabulate(rows, headers, disable_numparse=True, colalign=alignment) if rows else ""
+
+
+def runs_text(results: Results) -> str:
+    tables = [
+        table_text(Table([_row(run) for run in results.runs if run.kind == kind]))
+        for kind in ("serve", "throughput", "latency")
+    ]
+    remarks = [f"{run.status}: {run.source}: {'; '.join(run.reasons)}" for run in results.runs if run.status != "valid"]
+    remarks += [f"problem: {study.host.name}: {problem}" for study in results.studies for problem in study.problems]
+    if missing := results.missing():
+        remarks.append(f"missing: {plural(len(missing), 'planned run')}")
+    return "\n\n".join(part for part in [*tables, "\n".join(map(printable, remarks))] if part) or "No runs."
+
+
+def _row(run: Run) -> dict[str, Cell | str | None]:
+    return {
+        "Host": run.host.name,
+        "Model": run.model_name,
+        "Build": run.build,
+        "Variant": run.variant,
+        "Load": str(run.load) if run.kind == "serve" else None,
+        "Status": run.status,
+        "Output tok/s": number(run.metrics.get("output_throughput")),
+        "TTFT median ms": number(run.metrics.get("median_ttft_ms")),
+        "TPOT median ms": number(run.metrics.get("median_tpot_ms")),
+        "Total tok/s": number(run.metrics.get("tokens_per_second")),
+        "Batch mean s": number(run.metrics.get("avg_latency")),
+        "Source": run.source,
+    }

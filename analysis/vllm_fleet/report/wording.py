@@ -1,0 +1,61 @@
+"""Numbers and lists as the report writes them."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from vllm_fleet.report.page import Cell
+
+if TYPE_CHECKING:  # Listing runs should not wait for scipy.
+    from vllm_fleet.compare.intervals import Ratio
+
+SUSPECT_MARK = " (suspect)"
+NO_QUALITY = "Quality was not measured: a faster precision may give worse answers."
+
+
+def figure(value: float) -> str:
+    """At least three significant digits, and never an exponent."""
+    if value == 0 or isinstance(value, int) or not math.isfinite(value):
+        return f"{value:.0f}"
+    decimals = 0 if value >= 1000 else 1 if value >= 100 else max(2, 2 - math.floor(math.log10(value)))
+    return f"{value:.{decimals}f}"
+
+
+def number(value: float | None) -> Cell | None:
+    return None if value is None else Cell(figure(value), value)
+
+
+def percent(share: float | None, signed: bool = False) -> Cell | None:
+    if share is None:
+        return None
+    return Cell(f"{round(share, 3) + 0.0:{'+' if signed else ''}.1%}", share)
+
+
+def times(ratio: "Ratio") -> str:
+    if ratio.interval is None:
+        return f"{ratio.value:.2f}x, with no interval because a side has one run"
+    return "{:.2f}x, 95% interval {:.2f} to {:.2f}".format(ratio.value, *ratio.interval)
+
+
+def ratio_cell(ratio: "Ratio | None") -> Cell | None:
+    if ratio is None:
+        return None
+    interval = " ({:.2f} to {:.2f})".format(*ratio.interval) if ratio.interval else ""
+    return Cell(f"{ratio.value:.2f}x{interval}", ratio.value)
+
+
+def span(values: Sequence[float], pattern: str) -> Cell | None:
+    if not values:
+        return None
+    ends = dict.fromkeys(pattern.format(value) for value in (min(values), max(values)))
+    return Cell(" to ".join(ends), min(values))
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def some(items: Iterable[str], limit: int = 3, separator: str = ", ") -> str:
+    distinct = list(dict.fromkeys(items))
+    more = f"{separator}and {len(distinct) - limit} more" if len(distinct) > limit else ""
+    return separator.join(distinct[:limit]) + more

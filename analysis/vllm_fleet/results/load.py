@@ -1,0 +1,199 @@
+"""Reads every result under some paths. One bad file never stops the rest."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from vllm_fleet.errors import FleetError
+from vllm_fleet.results import ci_suite, imported, stored
+from vllm_fleet.results.discover import Folder, discover, file_identity
+from vllm_fleet.results.documents import read_documents, read_yaml_benchmarks
+from vllm_fleet.results.guidellm import import_guidellm
+from vllm_fleet.results.names import exclude_warm_ups, name_hosts
+from vllm_fleet.results.run import Run, Unread, UnreadableError
+from vllm_fleet.results.serve import is_serve_result
+from vllm_fleet.results.stored import HostStudy, Planned
+from vllm_fleet.results.values import dig, printable
+
+_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_YAML_SUFFIXES = (".yaml", ".yml")
+# A summary, and the files that it repeats.
+_SUMMARIES = {
+    "summary.json": re.compile(r"run=[0-9]+\.json"),
+    "benchmark_results.json": re.compile(r"(serving|latency|throughput)_.*(?<!_sla_summary)(?<!\.pytorch)\.json"),
+}
+_NOT_A_RESULT = "it is not a result of vllm-fleet, vllm bench or GuideLLM"
+
+
+@dataclass
+class Results:
+    runs: list[Run] = field(default_factory=list)
+    studies: list[HostStudy] = field(default_factory=list)
+    unread: list[Unread] = field(default_factory=list)
+
+    def missing(self) -> list[tuple[HostStudy, Planned]]:
+        """Planned runs that left no folder."""
+        found = {(run.study, run.host.name, run.key) for run in self.runs}
+        return [
+            (study, planned)
+            for study in self.studies
+            for planned in study.planned
+            if (study.study, study.host.name, planned.key) not in found
+        ]
+
+
+def load_results(paths: Sequence[Path]) -> Results:
+    """Raises FleetError only if a path does not exist or nothing at all can be read."""
+    reader = _Reader()
+    for folder in discover(paths, reader.results.unread):
+        reader.read_folder(folder)
+    results = reader.results
+    results.unread.sort(key=lambda each: (each.harmless, str(each.path)))
+    if not results.runs and not results.studies:
+        causes = [printable(f"  {each.path}: {each.cause}.") for each in results.unread[:10]]
+        where = printable(", ".join(map(str, paths)))
+        raise FleetError("\n".join([f"{where}: no results could be read. Give result files or folders.", *causes]))
+    results.runs.sort(key=lambda run: (str(run.path), run.entry or 0))
+    results.studies.sort(key=lambda study: (study.study, study.host.name or ""))
+    foreign = [run for run in results.runs if run.imported]
+    exclude_warm_ups(foreign)
+    name_hosts(foreign)
+    _relate_to_plans(results)
+    return results
+
+
+def _relate_to_plans(results: Results) -> None:
+    planned = {(study.study, study.host.name, each.key) for study in results.studies for each in study.planned}
+    sound = {(run.study, run.host.name, run.key) for run in results.runs if run.status != "invalid"}
+    for run in results.runs:
+        if not run.imported:
+            run.planned = (run.study, run.host.name, run.key) in planned
+            run.retried = run.status == "invalid" and (run.study, run.host.name, run.key) in sound
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.results = Results()
+        self._files: set[tuple[int, int]] = set()
+        self._records: dict[tuple[Any, ...], Run] = {}
+        self._facts: dict[int, Any] = {}
+
+    def read_folder(self, folder: Folder) -> None:
+        if "record.json" in folder.beside and self._read_run_folder(folder.path):
+            return
+        if folder.path.parent.name == "runs" and (folder.path.parents[1] / "study.json").exists():
+            self._list(folder.path, "the run has no record.json. Collect it from the host again")
+            return
+        first = len(self.results.runs)
+        for name in sorted(folder.wanted):
+            if cause := _why_skipped(folder, name):
+                self._list(folder.path / name, cause, harmless=True)
+            elif name != ci_suite.ENVIRONMENT_FILE and not name.endswith(".commands"):
+                self._read_file(folder.path / name)
+        self._add_suite_files(folder, self.results.runs[first:])
+
+    def _list(self, path: Path, cause: object, harmless: bool = False) -> None:
+        self.results.unread.append(Unread(path, str(cause), harmless))
+
+    def _read_run_folder(self, folder: Path) -> bool:
+        """False if its record.json is somebody else's."""
+        path = folder / "record.json"
+        try:
+            record = read_documents(path)[0]
+            if dig(record, "format") != stored.RUN_FORMAT:
+                return False
+            run = stored.read_run(path, record)
+        except UnreadableError as error:
+            if not (folder / "result.json").exists() and folder.parent.name != "runs":
+                return False
+            # Without the record, result.json must not pass as a valid run of another tool.
+            self._list(path, error)
+            return True
+        first = self._records.setdefault((run.sample, run.key, run.attempt, run.started), run)
+        if first is run:
+            # Thousands of runs share a few package lists.
+            same = self._facts.setdefault(hash(tuple(run.facts.values())), run.facts)
+            run.facts = same if same == run.facts else run.facts
+            self.results.runs.append(run)
+        else:
+            self._list(folder, "it is a copy of a run that was already read", harmless=True)
+        return True
+
+    def _read_file(self, path: Path) -> None:
+        try:
+            documents = [read_yaml_benchmarks(path)] if path.suffix in _YAML_SUFFIXES else read_documents(path)
+        except UnreadableError as error:
+            self._list(path, error)
+            return
+        if (identity := file_identity(path)) in self._files:
+            return
+        self._files.add(identity)
+        if len(documents) == 1 and isinstance(documents[0], list):
+            documents = documents[0]
+        found: list[Run | UnreadableError] = []
+        for document in documents:
+            try:
+                found += self._recognise(path, document)
+            except UnreadableError as error:
+                found.append(error)
+        if sum(isinstance(each, UnreadableError) and str(each) == _NOT_A_RESULT for each in found) == len(documents):
+            self._list(path, _NOT_A_RESULT, harmless=path.suffix in _YAML_SUFFIXES)
+            return
+        for entry, each in enumerate(found, 1):
+            if isinstance(each, Run):
+                each.entry = entry if len(found) > 1 else None
+                self.results.runs.append(each)
+            else:
+                self._list(path, f"entry {entry}: {each}" if len(found) > 1 else each)
+
+    def _recognise(self, path: Path, document: Any) -> list[Run]:
+        if isinstance(document, UnreadableError):
+            raise document
+        if not isinstance(document, dict):
+            raise UnreadableError(_NOT_A_RESULT)
+        if document.get("format") == stored.STUDY_FORMAT:
+            if (study := stored.read_study(document)) not in self.results.studies:
+                self.results.studies.append(study)
+            return []
+        if isinstance(document.get("benchmarks"), list):
+            return import_guidellm(path, document)
+        if "Test name" in document:
+            return [ci_suite.import_summary_row(path, document)]
+        if is_serve_result(document):
+            return [imported.import_serve(path, document)]
+        if "tokens_per_second" in document and "elapsed_time" in document:
+            return [imported.import_throughput(path, document)]
+        if "avg_latency" in document:
+            return [imported.import_latency(path, document)]
+        raise UnreadableError(_NOT_A_RESULT)
+
+    def _add_suite_files(self, folder: Folder, runs: list[Run]) -> None:
+        for run in runs:
+            if (name := f"{run.path.stem}.commands") in folder.beside:
+                try:
+                    ci_suite.add_commands(run, folder.path / name)
+                except UnreadableError as error:
+                    self._list(folder.path / name, error)
+        if ci_suite.ENVIRONMENT_FILE in folder.beside:
+            path = folder.path / ci_suite.ENVIRONMENT_FILE
+            try:
+                environment = ci_suite.read_environment(path)
+            except UnreadableError as error:
+                self._list(path, error)
+                return
+            for run in runs:
+                ci_suite.add_environment(run, environment)
+
+
+def _why_skipped(folder: Folder, name: str) -> str | None:
+    if name in _SUMMARIES and any(_SUMMARIES[name].fullmatch(other) for other in folder.wanted):
+        return "it is a summary of the results beside it"
+    if name.endswith((".pytorch.json", "_sla_summary.json")) or name == "summary.csv":
+        return "it is derived from other results"
+    if name.endswith(".commands"):
+        measured = f"{name.removesuffix('.commands')}.json" in folder.beside
+        return None if measured else "it has commands but no result, as after a dry run or a crash"
+    readable = name.lower().endswith(_JSON_SUFFIXES + _YAML_SUFFIXES) or name == ci_suite.ENVIRONMENT_FILE
+    return None if readable or name in folder.named else "it is not a result file (.json, .jsonl or .yaml)"

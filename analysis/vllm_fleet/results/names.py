@@ -1,0 +1,60 @@
+"""What the names of files, folders and models say, where another tool's result says nothing."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from vllm_fleet.results.run import Run
+
+_PRECISION = r"bf16|fp16|fp32|fp8|mxfp4|nvfp4|int8|int4|w[48]a(?:8|16)|awq|gptq"
+_MODEL_SUFFIX = re.compile(rf"(?:[-_.]quantized)?[-_.]({_PRECISION})(?:[-_.](?:dynamic|{_PRECISION}))*$", re.IGNORECASE)
+_PRECISION_WORD = re.compile(rf"(?<![a-z0-9])({_PRECISION})(?![a-z0-9])")
+_WARM_UP = re.compile(r"(?<![a-z])(?:(no|with|without|after|post)[-_ ]?)?warm[-_ ]?up")
+REPEAT_WORD = r"(?:run|rep|repeat|trial|iter|iteration|round|attempt|r)[-_= ]?[0-9]+"
+_NOT_A_HOST = re.compile(
+    rf"bench_out|bench|benchmarks?|results?|out|outputs?|[0-9]{{1,3}}|{REPEAT_WORD}"
+    r"|(?:c|mc|concurrency|qps|rate)[-_= ]?[0-9]{1,4}|(?:SERVE|BENCH|WL)-.*",
+    re.IGNORECASE,
+)
+
+
+def name_model(run: Run, model: str | None) -> None:
+    """Qwen3-8B-quantized.w8a8 is the w8a8 of the family Qwen3-8B."""
+    run.model = model
+    if model:
+        run.model_name = model.rstrip("/").rpartition("/")[2] or model
+        run.family = _MODEL_SUFFIX.sub("", run.model_name)
+    in_model = _MODEL_SUFFIX.search(run.model_name or "")
+    in_file = _PRECISION_WORD.search(run.path.stem.lower())
+    if found := in_model or in_file:
+        run.precision = found[1].lower()
+
+
+def exclude_warm_ups(runs: Sequence[Run]) -> None:
+    """A file named as a warm-up is one only if real results lie beside it."""
+    warm_ups = {run for run in runs if (found := _WARM_UP.search(run.path.stem.lower())) and not found[1]}
+    real_folders = {run.path.parent for run in runs if run not in warm_ups} if warm_ups else set()
+    for run in warm_ups:
+        if run.path.parent in real_folders:
+            run.mark("invalid", "its name says that it is a warm-up", "Rename the file if it is a measurement.")
+
+
+def name_hosts(runs: Sequence[Run]) -> None:
+    """Let the nearest folder with a telling name stand for the host, with as many parents as make it unique."""
+    by_folder: dict[Path, list[Run]] = defaultdict(list)
+    for run in runs:
+        if run.host.name is None:
+            by_folder[run.path.parent].append(run)
+    places = {
+        folder: tuple(part for part in folder.resolve().parts[1:] if not _NOT_A_HOST.fullmatch(part))
+        for folder in by_folder
+    }
+    distinct = set(places.values())
+    endings = Counter(place[start:] for place in distinct for start in range(len(place)))
+    for folder, place in places.items():
+        unique = (place[start:] for start in reversed(range(len(place))) if endings[place[start:]] == 1)
+        name = "/".join(next(unique, place[-1:])) or None
+        for run in by_folder[folder]:
+            run.host = replace(run.host, name=name)

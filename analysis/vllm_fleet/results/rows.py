@@ -1,0 +1,51 @@
+"""A run as one flat row, for `runs --json`, runs.csv and report.json."""
+
+from typing import Any
+
+from vllm_fleet.results.run import Run
+from vllm_fleet.results.serve import TOTALS
+
+# Present in every row, so that a script finds null rather than a missing key.
+_ALWAYS = dict.fromkeys(
+    [
+        *TOTALS,
+        *(
+            f"{statistic}_{metric}_ms"
+            for metric in ("ttft", "tpot", "itl", "e2el")
+            for statistic in ("mean", "median", "p95", "p99")
+        ),
+    ]
+)
+
+
+def run_row(run: Run) -> dict[str, Any]:
+    return {
+        "source": run.source,
+        "tool": run.tool,
+        "kind": run.kind,
+        "study": run.study,
+        "host": run.host.name,
+        "model": run.model,
+        "family": run.family,
+        "precision": run.precision,
+        "dtype": run.dtype,
+        "build": run.build,
+        "build_source": run.facts.get("build source"),
+        "variant": run.variant,
+        "fingerprint": run.fingerprint,
+        "workload": run.workload.name,
+        "load_shape": run.load.shape,
+        "load_value": run.load.value,
+        "concurrency": run.load.concurrency,
+        "request_rate": run.load.value if run.load.shape.endswith("rate") else None,
+        "repeat": run.repeat,
+        "attempt": run.attempt,
+        "started": run.started,
+        "status": run.status,
+        "reasons": run.reasons,
+        "remedy": run.remedy,
+        **_ALWAYS,
+        **run.metrics,
+        "server_command": run.server_command,
+        "client_command": run.client_command,
+    }

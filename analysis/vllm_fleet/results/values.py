@@ -1,0 +1,46 @@
+"""Single values from files that we did not write."""
+
+import json
+import math
+import re
+from typing import Any
+
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+SECRET = re.compile(r"(^|[_-])(token|api[_-]?key|secret|password|authorization|header|access_key)$", re.IGNORECASE)
+# Far outside any measurement, and near enough that products and ratios of them stay finite.
+_SMALLEST, _LARGEST = 1e-12, 1e15
+
+
+def number(value: Any) -> float | None:
+    """A measurement: finite and not negative. Whole numbers stay int."""
+    if isinstance(value, str):
+        try:
+            value = int(value) if value.isdigit() else float(value)
+        except ValueError:
+            return None
+    if type(value) not in (int, float) or not (value == 0 or _SMALLEST < value < _LARGEST):
+        return None
+    found: float = value
+    return found
+
+
+def count(value: Any) -> int | None:
+    found = number(value)
+    return math.floor(found) or None if found else None
+
+
+def text(value: Any) -> str | None:
+    if value is None or value == "":
+        return None
+    return value if isinstance(value, str) else json.dumps(value, sort_keys=True, default=str)
+
+
+def printable(words: str) -> str:
+    """One line that cannot steer a terminal, and that every output can encode."""
+    return words if words.isprintable() else _UNPRINTABLE.sub(" ", words)
+
+
+def dig(document: Any, *keys: str) -> Any:
+    for key in keys:
+        document = document.get(key) if isinstance(document, dict) else None
+    return document
