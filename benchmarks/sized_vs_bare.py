@@ -51,7 +51,7 @@ def measure(server: Server, venv: Path, model: Path, work: Path, seed: int) -> f
 
 def compare(venv: Path, model: Path, work: Path) -> dict[str, list[float]]:
     demand = Demand(INPUT_TOKENS + OUTPUT_TOKENS, CONCURRENCY)
-    sized, layout = sized_server(venv, model, work / "sized", Settings(), demand)
+    sized, layout = sized_server(venv, model, work / "sized", Settings.model_validate({}), demand)
     print(f"sized: {layout.dtype}, CPUs {layout.omp_threads_bind}, LD_PRELOAD={sized.env['LD_PRELOAD']}", flush=True)
     port = free_port()
     argv = [f"{venv}/bin/vllm", "serve", str(model), "--host", "127.0.0.1", "--port", str(port)]

@@ -14,9 +14,7 @@ _EXCEPTION = re.compile(r"^[\w.]*(Error|Exception)\b|^vllm.*: error:")
 _AFTERMATH = re.compile(r"initialization failed|failed to start|EngineDeadError|See (root cause|stack trace)|cancelled")
 _EXTENSION_FAILED = r"Failed to import from vllm\._C"
 _NUMA_DENIED = r"numa_\w+ failed|(get_mempolicy|set_mempolicy|mbind|migrate_pages): Operation not permitted"
-_KERNEL = re.compile(
-    r"Using .*(backend|Model Runner|KV cache layout)|using the V1 model runner|Selected \w+ for|GEMM dispatch"
-)
+_KERNEL = re.compile(r"Using .*(backend|Model Runner|cache layout)|V1 model runner|Selected \w+ for|GEMM dispatch")
 
 
 @dataclass(frozen=True)
@@ -28,13 +26,12 @@ class _Death:
 
 
 def _killed_by(signal: Signals) -> str:
-    return rf"(exit ?code\W{{0,3}}|died \()-{signal.value}\b|(signal|by|status=\d+/) ?(SIG)?{signal.name[3:]}\b"
+    as_exit_code = rf"(exit ?code\W{{0,3}}|died \(|EngineCore\w*': )-{signal.value}\b"
+    return rf"{as_exit_code}|(signal|by|status=\d+/) ?(SIG)?{signal.name[3:]}\b"
 
 
-_MEMORY_REMEDY = (
-    "Lower fleet_kv_cache_gib, use a 16-bit fleet_dtype or stop other programs. A rank's weights and KV cache must "
-    "fit in one NUMA node; `journalctl -k -g 'Out of memory|oom'` shows what the kernel did."
-)
+_LESS_MEMORY = "To save memory, lower fleet_kv_cache_gib, use a 16-bit fleet_dtype or stop other programs."
+_MEMORY_REMEDY = f"A rank must fit in one NUMA node; `journalctl -k` shows what the kernel did. {_LESS_MEMORY}"
 _OUT_OF_MEMORY = _Death(
     r"Out of memory: Kill|oom-kill|OOM killer|can(no|')t allocate memory|std::bad_alloc|\bMemoryError",
     "The server ran out of memory.",
@@ -179,6 +176,10 @@ def diagnose(log_text: str, *, signal: int | None = None, oom_killed: bool = Fal
             return _finding(death.cause, death.remedy, extension + evidence)
         if oom_killed or (fatal_signal and fatal_signal == death.signal):
             return _finding(death.cause, death.remedy, context)
+    if errors and not first_errors:
+        # vLLM does not log the exit status of a worker that dies as it starts.
+        cause = "One of the server's processes died without an error, most often for want of memory or an instruction."
+        return _finding(cause, f"See `journalctl -k` for an OOM kill or an invalid opcode. {_LESS_MEMORY}", context)
     if errors:
         cause = f"The server failed with {context[0]}"
     elif signal:

@@ -10,7 +10,7 @@ from vllm_fleet.sizing.host import GIB, Host
 from vllm_fleet.sizing.kv import KvCache, kv_cache
 from vllm_fleet.sizing.memory import bytes_beside_kv, room_per_rank
 from vllm_fleet.sizing.model import ModelFacts, UnknownShapeError
-from vllm_fleet.sizing.weights import DTYPE_BYTES, loaded_weights_bytes
+from vllm_fleet.sizing.weights import DTYPE_BYTES, loaded_weights_bytes, share_of_rank
 from vllm_fleet.study.settings import Settings
 
 KV_MARGIN = 1.25
@@ -64,8 +64,9 @@ class Candidate:
 
     @cached_property
     def weights_bytes(self) -> int | None:
+        """One rank's."""
         try:
-            return loaded_weights_bytes(self.model, self.dtype)
+            return ceil(loaded_weights_bytes(self.model, self.dtype) * share_of_rank(self.model, self.tp, self.dp))
         except UnknownShapeError:
             return None
 
@@ -76,6 +77,7 @@ class Candidate:
             self.weights_bytes or 0,
             dtype=self.dtype,
             tp=self.tp,
+            dp=self.dp,
             batched_tokens=self.batched_tokens,
             sequences=self.requests,
             eager=self.settings.enforce_eager,
@@ -126,9 +128,9 @@ class Candidate:
         room, limit = self.room
         least, most = self.least_kv_gib, self.most_kv_gib
         if most < least:
-            weights = (self.weights_bytes or 0) / self.tp / GIB
+            weights = (self.weights_bytes or 0) / GIB
             return [
-                f"Too little memory: at tensor-parallel size {self.tp} in {self.dtype}, a rank needs "
+                f"Too little memory: as {self.tp * self.dp} rank(s) in {self.dtype}, each needs "
                 f"{self.fixed_bytes / GIB + least:.1f} GiB (weights {weights:.1f}, KV cache for one request of "
                 f"{self.max_model_len} tokens {least}, working memory {self.fixed_bytes / GIB - weights:.1f}), and "
                 f"{limit} leaves it {room / GIB:.1f} GiB. {self._memory_remedy()}"

@@ -93,6 +93,11 @@ def _model_warnings(chosen: Candidate) -> list[str]:
         )
     if chosen.dtype == "float16" and model.precision == "bf16":
         found.append("float16 has a narrower range than this BF16 checkpoint: check that the replies make sense.")
+    if (running := chosen.requests * chosen.dp) < chosen.demand.concurrency:
+        found.append(
+            f"The server runs {running} requests at once, so the rest of {chosen.demand.concurrency} queue, "
+            "and their wait counts in TTFT. Raise fleet_max_num_seqs to run them all."
+        )
     if 0 < chosen.requests_held < chosen.requests and not chosen.problems:
         found.append(
             f"A KV cache of {chosen.kv_gib} GiB holds {chosen.requests_held} of {chosen.requests} requests of "

@@ -19,9 +19,9 @@ _SYSTEM_SHARE = 0.03
 
 
 def bytes_beside_kv(
-    model: ModelFacts, weights: int, *, dtype: str, tp: int, batched_tokens: int, sequences: int, eager: bool
+    model: ModelFacts, weights: int, *, dtype: str, tp: int, dp: int, batched_tokens: int, sequences: int, eager: bool
 ) -> int:
-    """One rank's peak without its KV cache, with its share of its replica's API server and engine."""
+    """The peak of a rank that holds `weights`, without its KV cache and with its share of the front end."""
     width, vocabulary = DTYPE_BYTES[dtype], model.number("vocab_size")
     # The output layer is repacked, so tied embeddings end up in memory twice.
     untied = vocabulary * model.hidden_size * width if has_tied_embeddings(model) else 0
@@ -29,8 +29,10 @@ def bytes_beside_kv(
     inner = max(model.number("intermediate_size"), chosen_experts * model.expert_size)
     activations = batched_tokens * (model.hidden_size + inner / tp) * width * _LIVE_ACTIVATIONS
     logits = sequences * vocabulary * 4 * _LIVE_ACTIVATIONS
-    processes = _PROCESS_BYTES * (1 + 2 / tp) + _COMPILER_BYTES + (0 if eager else _GRAPH_BYTES)
-    return int((weights + untied) * _WEIGHTS_SLACK / tp + activations + logits + processes)
+    # Each copy has an API server and an engine; several copies also have a parent and a coordinator.
+    front_end = 2 * dp + (2 if dp > 1 else 0)
+    processes = _PROCESS_BYTES * (1 + front_end / (tp * dp)) + _COMPILER_BYTES + (0 if eager else _GRAPH_BYTES)
+    return int((weights + untied / tp) * _WEIGHTS_SLACK + activations + logits + processes)
 
 
 def room_per_rank(host: Host, rank_nodes: Sequence[Node]) -> tuple[int, str]:

@@ -82,7 +82,8 @@ def _expert_split_problem(model: ModelFacts, ranks: int) -> str | None:
     """vLLM splits each expert over all ranks, those of other data-parallel copies too."""
     # Only unquantized experts are padded to the kernel's tile, and GPT-OSS's never.
     step = _KERNEL_TILE if model.quantization or model.model_type == "gpt_oss" else 1
-    if isinstance(block := model.quantization.get("weight_block_size"), list) and block and isinstance(block[0], int):
+    block = model.quantization.get("weight_block_size")
+    if ranks > 1 and isinstance(block, list) and block and isinstance(block[0], int):
         step = max(step, block[0])
     if model.expert_size % (ranks * step):
         parts = f"{ranks} multiples of {step}" if step > 1 else f"{ranks} equal parts"

@@ -34,6 +34,7 @@ def died_with(message):
         ("Worker proc VllmWorker-0 died unexpectedly (exit code: -4), shutting down executor.", "instruction"),
         ("InvalidCxxCompiler: No working C++ compiler found", "no C++ compiler"),
         ("fatal error: Python.h: No such file or directory", "headers"),
+        ("RuntimeError: Engine core initialization failed. Failed core proc(s): {'EngineCore': -9}", "killed"),
         ("ChildProcessError: worker died (-9)", "out of memory"),
         ("RuntimeError: DefaultCPUAllocator: can't allocate memory", "out of memory"),
         ("ValueError: To serve at least one request with the models's max seq len (40960)", "too small"),
@@ -80,6 +81,11 @@ def test_a_healthy_log_adds_no_cause_of_its_own(how, cause):
 
 def test_an_unknown_error_is_quoted_rather_than_its_aftermath():
     assert diagnose(died_with("KeyError: 'rope'"))["cause"].endswith("KeyError: 'rope'")
+
+
+def test_a_worker_that_dies_silently_as_it_starts():
+    finding = diagnose(died_with("Exception: WorkerProc initialization failed due to an exception"))
+    assert "died without an error" in finding["cause"] and "journalctl -k" in finding["remedy"]
 
 
 def test_a_kill_that_cleans_up_after_an_error_is_not_taken_for_the_cause():

@@ -100,6 +100,10 @@ def test_memory_is_budgeted_for_each_node_and_not_for_the_host():
     assert "NUMA node 0" in size(found, MOE, kv_cache_gib=20, tensor_parallel_size=1, data_parallel_size=1).problems[0]
 
 
+def test_copies_share_their_experts_so_small_nodes_are_all_used():
+    assert split(size(facts(cores=[16] * 6, gib=24), MOE)) == (2, 3)
+
+
 def test_a_node_too_small_for_a_rank_is_passed_over():
     assert size(facts(cores=(8, 8), gib=[4, 64])).rank_nodes == [1]
 
@@ -142,7 +146,8 @@ def test_a_model_without_kernels_for_the_cpu_is_refused(cpu, config, cause):
 def test_auto_kv_follows_the_demand_and_not_the_memory():
     # 32 requests of 9 blocks of 18 MiB are 5.06 GiB.
     assert size(facts(gib=64)).kv_cache_gib == size(facts(gib=2048)).kv_cache_gib == 7
-    assert size(facts(), concurrency=500, max_num_seqs=32).kv_cache_gib == 7
+    burst = size(facts(), concurrency=500, max_num_seqs=32)
+    assert burst.kv_cache_gib == 7 and "the rest of 500 queue" in burst.warnings[0]
 
 
 def test_auto_kv_shrinks_to_fit_and_says_so():

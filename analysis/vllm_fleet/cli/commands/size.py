@@ -45,7 +45,9 @@ def command(
     host = read_host(lscpu, memory_gib)
     facts, weights = read_model(model, weights_gib)
     tokens = max_model_len or min(_DEFAULT_TOKENS, facts.context_limit or _DEFAULT_TOKENS)
-    settings = Settings(max_model_len=max_model_len or "auto", kv_cache_gib=kv_cache_gib or "auto")
+    settings = Settings.model_validate(
+        {"max_model_len": max_model_len or "auto", "kv_cache_gib": kv_cache_gib or "auto"}
+    )
     layout = size_server(host, facts, settings, Demand(tokens, concurrency))
     answer = {**asdict(layout), "host": host.describe(), "model": {"precision": facts.precision, **weights}}
     for kind in ("problems", "warnings"):
