@@ -1,13 +1,12 @@
 """A server's settings. `auto` leaves the choice to sizing; any other value is checked and never changed."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, Field
 
 from vllm_fleet.cpulists import parse_cpu_list
-
-Auto = Literal["auto"]
+from vllm_fleet.study.types import Auto, Count, CountOrZero, Environment, Strict, Text, matching
 
 # These have a setting of their own, which sizing must see, or would move the server out of the agent's reach.
 _OWNED = {
@@ -28,30 +27,7 @@ _OWNED = {
     "LD_PRELOAD": "preload",
 }
 _FIXED = {"--host", "--uds", "--served-model-name", "--disable-log-stats"}
-_SECRET = re.compile(r"(^|[_-])(token|api[_-]key|secret|password|secret_access_key)$", re.IGNORECASE)
-
-
-class Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-
-def _not_boolean(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("should be a number, not true or false")
-    return value
-
-
-def _as_text(value: Any) -> Any:
-    """YAML reads 1 and true as a number and a boolean; a command line needs their text."""
-    if isinstance(value, bool):
-        return str(int(value))
-    return str(value) if isinstance(value, int | float) else value
-
-
-def _one_line(text: str) -> str:
-    if re.search(r"[\x00-\x1f\x7f]", text):
-        raise ValueError("should be one line, without control characters")
-    return text
+SECRET_NAME = re.compile(r"(^|[_-])(token|api[_-]key|secret|password|secret_access_key)$", re.IGNORECASE)
 
 
 def _binding(text: str) -> str:
@@ -60,13 +36,21 @@ def _binding(text: str) -> str:
     return text
 
 
+def no_secrets(env: dict[str, str]) -> dict[str, str]:
+    for name, value in env.items():
+        if SECRET_NAME.search(name) or re.search(r"://[^/@]+@", value):
+            raise ValueError(
+                f"{name} holds a secret, which every result would store: use fleet_hf_token or fleet_download_env"
+            )
+    return env
+
+
 def _check_free_form(name: str) -> None:
     if name in _OWNED:
         raise ValueError(f"{name} has a setting of its own: use fleet_{_OWNED[name]}")
     if name in _FIXED:
         raise ValueError(f"{name} cannot be changed, because the benchmark depends on it: remove it")
-    if _SECRET.search(name):
-        raise ValueError(f"{name} is a secret and would be stored with every result: remove it (see fleet_hf_token)")
+    no_secrets({name: ""})
 
 
 def _extra_args(args: list[str]) -> list[str]:
@@ -81,14 +65,10 @@ def _extra_args(args: list[str]) -> list[str]:
 def _extra_env(env: dict[str, str]) -> dict[str, str]:
     for name in env:
         _check_free_form(name)
-    return env
+    return no_secrets(env)
 
 
-Count = Annotated[int, BeforeValidator(_not_boolean), Field(ge=1)]
-CountOrZero = Annotated[int, BeforeValidator(_not_boolean), Field(ge=0)]
-Positive = Annotated[float, BeforeValidator(_not_boolean), Field(gt=0)]
-Text = Annotated[str, BeforeValidator(_as_text), AfterValidator(_one_line)]
-Environment = dict[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], Text]
+Library = Annotated[Text, matching(r"iomp|tcmalloc|/[^\s:]+", "iomp, tcmalloc or an absolute path without spaces")]
 
 
 class Settings(Strict):
@@ -103,7 +83,7 @@ class Settings(Strict):
     reserved_cpus: Auto | CountOrZero = Field(
         "auto", description="Cores, in total, kept from the workers for vLLM's front end and the client."
     )
-    preload: Auto | list[Text] = Field(
+    preload: Auto | list[Library] = Field(
         "auto", description="Libraries to preload: `iomp`, `tcmalloc` or absolute paths."
     )
     max_num_batched_tokens: Count | None = Field(None, description="Tokens a step; unset leaves vLLM's default.")

@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+DEV := .venv/.dev
+
+.PHONY: install demo docs test-arm
+.DEFAULT_GOAL := install
+
+install: $(INSTALLED)
+
+demo: $(INSTALLED)
+	$(BIN)/vllm-fleet demo
+
+docs: $(INSTALLED)
+	$(BIN)/python -m vllm_fleet.study.reference docs/variables.md
+
+test-arm: $(DEV)
+	$(BIN)/python -m tests.arm
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv
+
+$(INSTALLED): pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable .
+	touch $@
+
+$(DEV): pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --editable '.[dev]'
+	touch $@ $(INSTALLED)
+
+include tests/checks.mk

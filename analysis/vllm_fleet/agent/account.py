@@ -1,0 +1,9 @@
+"""The service account. The agent is root under systemd, to start units; all that runs vLLM or a download is not."""
+
+import pwd
+from typing import Any
+
+
+def as_account(user: str | None) -> dict[str, Any]:
+    """Arguments for subprocess."""
+    return {"user": user, "group": pwd.getpwnam(user).pw_gid, "extra_groups": []} if user else {}

@@ -1,0 +1,14 @@
+"""Why a run did not finish."""
+
+from collections.abc import Sequence
+from typing import Any
+
+
+class RunFailed(Exception):
+    def __init__(self, cause: str, remedy: str, log_lines: Sequence[str] = ()) -> None:
+        super().__init__(cause)
+        self.failure: dict[str, Any] = {"cause": cause, "remedy": remedy, "log_lines": list(log_lines)}
+
+
+def last_lines(log: str, count: int = 8) -> list[str]:
+    return [line[:400] for line in log.splitlines() if line.strip()][-count:]

@@ -1,0 +1,107 @@
+"""Launches and cancels the study that a host runs in the background."""
+
+import fcntl
+import signal
+import subprocess
+import time
+import uuid
+from pathlib import Path
+from typing import Any
+
+from vllm_fleet.agent import children
+from vllm_fleet.agent.files import read_json, write_atomically, write_json
+from vllm_fleet.agent.schedule import scheduled_runs, unfinished
+from vllm_fleet.agent.store import Store
+from vllm_fleet.agent.supervisors import stop_leftovers, systemctl
+from vllm_fleet.errors import FleetError
+from vllm_fleet.hashing import digest
+from vllm_fleet.hostpaths import AGENT_UNIT, HostPaths
+
+_START_SECONDS = 120
+
+
+def agent_holds_lock(paths: HostPaths) -> bool:
+    try:
+        with paths.lock.open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
+
+
+def running_study(paths: HostPaths) -> dict[str, Any] | None:
+    active: dict[str, Any] | None = read_json(paths.active)
+    if active is None or agent_holds_lock(paths):
+        return active
+    # While the host boots, or after a crash, systemd is about to start the agent again.
+    if active["systemd"]:
+        unit = systemctl("show", "--property", "ActiveState,Job", AGENT_UNIT).stdout.split()
+        if "Job=" not in unit or {"ActiveState=active", "ActiveState=activating"} & set(unit):
+            return active
+    return None
+
+
+def launch(paths: HostPaths) -> dict[str, Any]:
+    plan = read_json(paths.plan)
+    if active := running_study(paths):
+        if active["fingerprint"] != plan["fingerprint"]:
+            raise FleetError(f"The host is running the study {active['study']}. Wait for it, or cancel it.")
+        return {"changed": False}
+    store = Store(paths, plan["study"])
+    write_json(store.plan, plan)
+    store.progress.unlink(missing_ok=True)
+    for build in plan["builds"].values():
+        name = f"{build['name']}-{digest([build['folder'], build['installed']])}.txt"
+        write_atomically(store.folder / "builds" / name, Path(build["folder"], "collect-env.txt").read_bytes())
+    if not unfinished(scheduled_runs(plan), store.records()):
+        paths.active.unlink(missing_ok=True)
+        return {"changed": False}
+    active = {name: plan[name] for name in ("study", "fingerprint", "systemd")}
+    write_json(paths.active, active | {"launch": uuid.uuid4().hex[:6]})
+    _start_agent(paths, plan["systemd"])
+    return {"changed": True}
+
+
+def cancel(paths: HostPaths) -> dict[str, Any]:
+    active, plan = read_json(paths.active), read_json(paths.plan, {})
+    paths.active.unlink(missing_ok=True)
+    if plan.get("systemd"):
+        systemctl("stop", AGENT_UNIT)
+    elif agent_holds_lock(paths) and (pid := paths.lock.read_text().strip()):
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            if agent_holds_lock(paths):
+                children.send(int(pid), number)
+                children.wait_until_gone([int(pid)], 60)
+    stop_leftovers(paths, bool(plan.get("systemd")))
+    if active:
+        store = Store(paths, active["study"])
+        store.in_flight.unlink(missing_ok=True)
+        store.release_reserve()
+        problem = "The study was cancelled. Run the same command again to resume it."
+        write_json(store.progress, {"launch": active["launch"], "doing": None, "problems": [problem]})
+    return {"changed": active is not None}
+
+
+def _start_agent(paths: HostPaths, systemd: bool) -> None:
+    if systemd:
+        # Here and not in a handler: a controller that died in between would leave an old unit behind a new record.
+        systemctl("enable", "--no-reload", AGENT_UNIT)
+        systemctl("daemon-reload")
+        systemctl("reset-failed", AGENT_UNIT)
+        systemctl("start", AGENT_UNIT)
+    else:
+        with (paths.state / "agent.log").open("wb") as log:
+            subprocess.Popen(
+                [paths.agent, "run"], stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd="/", start_new_session=True
+            )
+    deadline = time.monotonic() + _START_SECONDS
+    while paths.active.exists() and not agent_holds_lock(paths):
+        if time.monotonic() > deadline:
+            raise FleetError(f"The agent did not start. {where_the_agent_logs(paths, systemd)}")
+        time.sleep(0.05)
+
+
+def where_the_agent_logs(paths: HostPaths, systemd: bool) -> str:
+    return f"See `journalctl -u {AGENT_UNIT}`." if systemd else f"See {paths.state / 'agent.log'}."

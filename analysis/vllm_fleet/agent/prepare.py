@@ -1,0 +1,113 @@
+"""Gets models, files and subsets ready before any timing. What fails costs only the runs that need it."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from vllm_fleet.agent.account import as_account
+from vllm_fleet.agent.failure import last_lines
+from vllm_fleet.agent.fetch import fetch
+from vllm_fleet.agent.files import read_json, write_json
+from vllm_fleet.agent.schedule import model_is_present, subset_marker
+from vllm_fleet.agent.store import Store
+from vllm_fleet.agent.subset import build_subset
+from vllm_fleet.errors import FleetError
+from vllm_fleet.hostpaths import MODEL_MARKER, HostPaths
+
+
+class Step:
+    """One stage of preparation: whether it changed anything, and what it could not do."""
+
+    def __init__(self, paths: HostPaths, name: str) -> None:
+        self.paths, self.name = paths, name
+        self.plan = read_json(paths.plan)
+        self.secrets = read_json(paths.secrets)
+        self.changed = False
+        self.problems: list[str] = []
+
+    @contextlib.contextmanager
+    def doing(self, subject: str) -> Iterator[None]:
+        try:
+            yield
+            self.changed = True
+        except (FleetError, OSError) as error:
+            message = f"{subject}: {error}"
+            for secret in self.secrets["hidden"]:
+                message = message.replace(secret, "***")
+            self.problems.append(message)
+
+    def download(self, path: str) -> None:
+        item = self.plan["downloads"].get(path)
+        if item and not Path(path).exists():
+            os.environ.update(self.secrets["download_env"])
+            with self.doing(item["variable"]):
+                fetch(item["url"], Path(path), item["sha256"])
+
+    def outcome(self) -> dict[str, Any]:
+        notes = Store(self.paths, self.plan["study"]).folder / "setup.json"
+        write_json(notes, read_json(notes, {}) | {self.name: self.problems})
+        return {"changed": self.changed, "problems": self.problems}
+
+
+def prepare_models(paths: HostPaths) -> dict[str, Any]:
+    step = Step(paths, "models")
+    for model in step.plan["models"].values():
+        if not model_is_present(model):
+            with step.doing(f"fleet_models.{model['name']}"):
+                _download_as_account(step, model)
+        if model["vocabulary"]:
+            step.download(model["vocabulary"])
+    return step.outcome()
+
+
+def prepare_subsets(paths: HostPaths) -> dict[str, Any]:
+    step = Step(paths, "subsets")
+    missing = [subset for subset in step.plan["subsets"] if not subset_marker(subset["path"]).exists()]
+    for source in dict.fromkeys(subset["recipe"]["source"] for subset in missing):
+        step.download(source)
+    for subset in missing:
+        recipe = dict(subset["recipe"])
+        source = Path(recipe.pop("source"))
+        if source.exists():
+            with step.doing(f"fleet_workloads.{subset['workload']} for {subset['family']}"):
+                paths.subsets.mkdir(exist_ok=True)
+                try:
+                    made = build_subset(source, out=Path(subset["path"]), **recipe)
+                except FleetError as error:
+                    raise FleetError(str(error).replace(str(source), subset["origin"])) from None
+                Path(subset["path"]).chmod(0o644)
+                write_json(subset_marker(subset["path"]), dataclasses.asdict(made))
+    return step.outcome()
+
+
+def download_model(model: dict[str, Any], token: str | None) -> None:
+    """Runs as the service account."""
+    from huggingface_hub import hf_hub_download
+
+    for name in model["files"]:
+        hf_hub_download(model["id"], name, revision=model["revision"], local_dir=model["path"], token=token or False)
+    write_json(Path(model["path"]) / MODEL_MARKER, {"id": model["id"], "revision": model["revision"]})
+
+
+def _download_as_account(step: Step, model: dict[str, Any]) -> None:
+    paths = step.paths
+    done = subprocess.run(
+        [sys.executable, "-I", paths.agent_archive, paths.root, "download"],
+        # On standard input, where no process list shows the token.
+        input=json.dumps({"model": model, "token": step.secrets["hf_token"]}),
+        env={"HOME": str(paths.home), "HF_HUB_DISABLE_TELEMETRY": "1", **step.secrets["download_env"]},
+        cwd="/",
+        capture_output=True,
+        text=True,
+        check=False,
+        **as_account(step.plan["user"]),
+    )
+    if done.returncode:
+        cause = " ".join(last_lines(done.stderr, 2))
+        raise FleetError(f"the download of {model['id']} failed ({cause}). Run again to resume it.")

@@ -1,0 +1,26 @@
+"""vllm-fleet plan."""
+
+import json
+
+import typer
+
+from vllm_fleet.cli import options
+
+
+def command(
+    inventory: options.Inventory = None,
+    limit: options.Limit = None,
+    extra_vars: options.ExtraVars = None,
+    model: options.Models = None,
+    precision: options.Precisions = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show each host's settings, commands, runs and downloads. Changes nothing."""
+    from vllm_fleet.cli.plan_view import plan_summary, plan_text
+    from vllm_fleet.cli.playbook import Target, run_playbook
+
+    target = Target(inventory, limit, extra_vars).setting(only_models=model, only_precisions=precision)
+    outcome = run_playbook("playbooks/preflight.yml", target)
+    hosts = [plan_summary(host, answer) for host, answer in outcome.of("preflight").items()]
+    print(json.dumps(hosts, indent=2) if as_json else "\n".join(map(plan_text, hosts)))
+    raise typer.Exit(1 if outcome.failures else 0)

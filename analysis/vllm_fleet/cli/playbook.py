@@ -1,0 +1,134 @@
+"""Runs one of our playbooks through ansible-runner, and keeps what its steps answered."""
+
+import json
+import os
+import shlex
+import sys
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import ansible_runner
+import typer
+from ansible.config.manager import ConfigManager, find_ini_config_file
+
+from vllm_fleet.cli.display import Display
+from vllm_fleet.errors import FleetError
+from vllm_fleet.resources import resource
+
+_SEARCH_PATHS = {
+    "ANSIBLE_ROLES_PATH": "roles",
+    "ANSIBLE_LIBRARY": "playbooks/library",
+    "ANSIBLE_ACTION_PLUGINS": "playbooks/action_plugins",
+    "ANSIBLE_FILTER_PLUGINS": "playbooks/filter_plugins",
+}
+_DEFAULT_INVENTORY = Path("inventory/hosts.yml")
+
+
+@dataclass(frozen=True)
+class Target:
+    """Which hosts, and with which variables."""
+
+    inventory: list[str] | None = None
+    limit: str | None = None
+    extra_vars: list[str] | None = None
+
+    def setting(self, **variables: Any) -> "Target":
+        chosen = {f"fleet_{name}": value for name, value in variables.items() if value}
+        return Target(self.inventory, self.limit, [*(self.extra_vars or []), *([json.dumps(chosen)] if chosen else [])])
+
+
+@dataclass
+class Outcome:
+    answers: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """By the `fleet` action's step, then by host."""
+    failures: dict[str, str] = field(default_factory=dict)
+
+    def of(self, step: str) -> dict[str, Any]:
+        return dict(sorted(self.answers.get(step, {}).items()))
+
+    def exit(self) -> None:
+        for answer in self.of("report").values():
+            for report in answer.get("reports", []):
+                print(f"{report['headline']}\n\nReport: {report['path']}")
+        for host, message in sorted(self.failures.items()):
+            print("\n".join(f"{host}: {line}" for line in message.splitlines()), file=sys.stderr)
+        raise typer.Exit(1 if self.failures else 0)
+
+
+def run_playbook(name: str, target: Target, *flags: str) -> Outcome:
+    outcome, chatter = Outcome(), list[str]()
+
+    def on_event(event: dict[str, Any]) -> bool:
+        _note(event, outcome)
+        display.show(event)
+        if event["event"] in ("verbose", "error", "warning"):
+            chatter.append(event.get("stdout", ""))
+        return False  # Keeps the event off the disk.
+
+    # ansible-runner saves the environment, token included, so its folder is private and then deleted.
+    with tempfile.TemporaryDirectory(prefix="vllm-fleet-") as private, Display() as display:
+        runner = ansible_runner.run(
+            private_data_dir=private,
+            project_dir=str(Path.cwd()),
+            playbook=str(resource(name)),
+            cmdline=shlex.join([*_arguments(target), *flags]),
+            envvars=_environment(),
+            event_handler=on_event,
+            quiet=True,
+            suppress_env_files=True,
+            settings={"pexpect_timeout": 0.2},
+        )
+    if runner.status == "canceled":
+        print("Stopped. A study that was launched goes on: see `vllm-fleet status` and `cancel`.", file=sys.stderr)
+        raise typer.Exit(130)
+    _require_good_input(outcome, "\n".join(line for line in chatter if line.strip()), runner.rc)
+    return outcome
+
+
+def _note(event: dict[str, Any], outcome: Outcome) -> None:
+    data = event.get("event_data", {})
+    result = data.get("res") or {}
+    if event["event"] in ("runner_on_ok", "runner_on_failed") and "step" in result:
+        outcome.answers.setdefault(result["step"], {})[data["host"]] = result
+    if event["event"] in ("runner_on_failed", "runner_on_unreachable"):
+        outcome.failures[data["host"]] = str(result.get("msg", f"{data['task']} failed."))
+
+
+def _require_good_input(outcome: Outcome, chatter: str, code: int) -> None:
+    checked = outcome.of("check_variables") | outcome.of("list_problems")
+    complaints: dict[str, list[str]] = {}
+    for host in checked.keys() & outcome.failures.keys():
+        if "msg" in checked[host]:
+            complaints.setdefault(outcome.failures[host], []).append(host)
+    if complaints:
+        raise FleetError("\n".join(f"{text} (hosts: {', '.join(sorted(hosts))})" for text, hosts in complaints.items()))
+    if not checked and not outcome.failures:
+        raise FleetError(
+            f"No host was selected. Add yours to the inventory, and check -i, -l and -e.\n{chatter}".strip()
+        )
+    if code and not outcome.failures:
+        outcome.failures["ansible"] = chatter
+
+
+def _arguments(target: Target) -> list[str]:
+    inventories = target.inventory or []
+    if not inventories and not find_ini_config_file() and _DEFAULT_INVENTORY.exists():
+        inventories = [str(_DEFAULT_INVENTORY)]
+    arguments = [word for inventory in inventories for word in ("-i", inventory)]
+    arguments += [word for variables in target.extra_vars or [] for word in ("-e", variables)]
+    return arguments + (["-l", target.limit] if target.limit else [])
+
+
+def _environment() -> dict[str, str]:
+    config = find_ini_config_file() or str(resource("ansible.cfg"))
+    return {
+        "ANSIBLE_CONFIG": config,
+        # ansible-runner would otherwise turn the check off.
+        "ANSIBLE_HOST_KEY_CHECKING": str(ConfigManager(config).get_config_value("HOST_KEY_CHECKING")),
+        "ANSIBLE_NOCOLOR": "1",
+        "ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED": "1",
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]),
+        **{name: str(resource(folder)) for name, folder in _SEARCH_PATHS.items()},
+    }

@@ -1,0 +1,30 @@
+"""Packs the agent into one file, whose bytes change only when its code does."""
+
+import io
+import tempfile
+import zipfile
+from pathlib import Path
+
+import vllm_fleet
+
+_PACKAGE = Path(vllm_fleet.__file__).parent
+
+
+def agent_archive() -> bytes:
+    sources = {
+        f"vllm_fleet/{path.relative_to(_PACKAGE)}": path.read_bytes()
+        for pattern in ("*.py", "agent/*.py")
+        for path in _PACKAGE.glob(pattern)
+    }
+    sources["__main__.py"] = b"from vllm_fleet.agent.main import main\n\nmain()\n"
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, content in sorted(sources.items()):
+            archive.writestr(zipfile.ZipInfo(name), content)
+    return buffer.getvalue()
+
+
+def write_agent_archive(folder: str) -> str:
+    with tempfile.NamedTemporaryFile(dir=folder, suffix=".pyz", delete=False) as file:
+        file.write(agent_archive())
+    return file.name

@@ -1,0 +1,113 @@
+"""Everything that can be known before a host is changed."""
+
+from typing import Any
+
+from ansible.errors import AnsibleError
+
+from vllm_fleet.control.remote import Remote
+from vllm_fleet.control.secrets import secrets_of
+from vllm_fleet.control.summary import summary_of, update_summary
+from vllm_fleet.errors import FleetError
+from vllm_fleet.plan.checks import paths_to_probe
+from vllm_fleet.plan.distro import os_packages, package_manager
+from vllm_fleet.plan.files import controller_file
+from vllm_fleet.plan.host import plan_host
+from vllm_fleet.plan.models import model_path
+from vllm_fleet.study.servers import chosen_models, require_something_to_run
+from vllm_fleet.study.types import is_url
+
+_UNFINISHED = "The controller has not seen this host finish. Run the same command again."
+
+
+def check_variables(remote: Remote, runs: bool = False) -> dict[str, Any]:
+    """Touches no host."""
+    study = remote.study
+    if runs:
+        require_something_to_run(study)
+        sources = {f"fleet_workloads.{name}.source": each.source for name, each in study.workloads.items()}
+        sources |= {
+            f"fleet_builds.{name}.source (fleet_vllm_source)": build.source
+            for name, build in study.builds.items()
+            if build.origin == "custom" and not build.venv
+        }
+        for variable, source in sources.items():
+            if source and not is_url(source):
+                controller_file(source, variable)
+    return {"systemd": study.supervisor == "systemd", "folder": str(remote.study_folder)} | study.model_dump(
+        include={"baseline", "slo", "target_rate"}
+    )
+
+
+def preflight(remote: Remote, record: bool = False) -> dict[str, Any]:
+    """`state` is ready, running (this same study), idle (nothing to run here) or refused."""
+    try:
+        if is_running(remote):
+            return {"state": "running", "problems": []}
+        plan = _plan(remote)
+    except (FleetError, AnsibleError) as error:
+        problem = str(error) if isinstance(error, FleetError) else unreachable(error)
+        if record:
+            update_summary(remote, problems=[problem])
+        return {"state": "refused", "problems": [problem]}
+    state = "refused" if plan["problems"] else "ready" if plan["order"] else "idle"
+    if record and state == "ready":
+        update_summary(remote, **summary_of(plan), problems=[_UNFINISHED])
+    elif record:
+        update_summary(remote, host=plan["host"], skipped=plan["skipped"], problems=plan["problems"])
+    return {"state": state, "plan": plan, "problems": plan["problems"] + skipped_lines(plan["skipped"])}
+
+
+def list_problems(remote: Remote) -> dict[str, Any]:
+    hostvars = remote.task_vars["hostvars"]
+    outcomes = {host: hostvars[host]["preflight"] for host in remote.task_vars["ansible_play_hosts"]}
+    lines = [f"  {host}: {problem}" for host, outcome in outcomes.items() for problem in outcome["problems"]]
+    if lines:
+        remote.say("\n".join(["Preflight found these problems. Whatever can run goes on without them.", *lines]))
+    if all(outcome["state"] == "idle" for outcome in outcomes.values()) and not lines:
+        raise FleetError("fleet_only_models and fleet_only_precisions leave nothing to run. Check their spelling.")
+    return {"problems": [line.strip() for line in lines]}
+
+
+def is_running(remote: Remote) -> bool:
+    """Whether the host already runs this study. Another study is an error."""
+    active = (remote.agent("busy") or {}).get("active")
+    if active and active["fingerprint"] != remote.study.fingerprint:
+        which = "with other settings" if active["study"] == remote.study.study else "now"
+        raise FleetError(
+            f"The host is busy: it is running the study {active['study']} {which}. "
+            "Wait for it to end, or stop it with `vllm-fleet cancel`."
+        )
+    return bool(active)
+
+
+def unreachable(error: AnsibleError) -> str:
+    return f"The host could not be reached ({' '.join(error.message.split())[-300:]}). Check its address, user and key."
+
+
+def skipped_lines(skipped: list[dict[str, Any]]) -> list[str]:
+    return [f"{server['server']} is skipped. {reason}" for server in skipped for reason in server["reasons"]]
+
+
+def _plan(remote: Remote) -> dict[str, Any]:
+    study, paths, secrets = remote.study, remote.paths, secrets_of(remote.study)
+    facts = remote.module(
+        "fleet_facts",
+        root=str(paths.root),
+        ports=[study.port],
+        paths=paths_to_probe(study),
+        models=[
+            {"name": name, "id": model.id, "revision": model.revision, "path": model_path(model, paths)}
+            for name, model in chosen_models(study).items()
+        ],
+        hf_token=secrets["hf_token"],
+        download_env=secrets["download_env"],
+        secrets=secrets["hidden"],
+    )["facts"]
+    installed = remote.module(
+        "fleet_installed",
+        root=str(paths.root),
+        user=study.user,
+        manager=package_manager(facts),
+        packages=os_packages(study, facts),
+    )
+    return plan_host(remote.name, study, facts, installed, paths)

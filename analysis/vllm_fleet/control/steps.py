@@ -1,0 +1,24 @@
+"""The steps of the `fleet` action, by the names that playbooks use."""
+
+from collections.abc import Callable
+from typing import Any
+
+from vllm_fleet.control import collect, conclude, preflight, provision, teardown
+
+STEPS: dict[str, Callable[..., dict[str, Any]]] = {
+    "check_variables": preflight.check_variables,
+    "preflight": preflight.preflight,
+    "list_problems": preflight.list_problems,
+    "claim": provision.claim,
+    "release": provision.release,
+    "give_up": provision.give_up,
+    "secrets_file": provision.secrets_file,
+    "finish_plan": provision.finish_plan,
+    "agent": provision.ask_agent,
+    "collect": collect.collect,
+    "status": collect.status,
+    "report": conclude.report,
+    "verdict": conclude.verdict,
+    "cancel": teardown.cancel,
+    "removable": teardown.removable,
+}

@@ -1,0 +1,22 @@
+---
+# What each package manager calls what we need. `python` is needed for a build's Python when the distribution has it.
+managers:
+  apt:
+    ids: [debian, ubuntu]
+    # g++ and the headers: vLLM compiles code while it starts. python3-venv: uv is installed into a venv.
+    packages: [ca-certificates, g++, libnuma1, libtcmalloc-minimal4, python3-venv, util-linux]
+    python: ["python{version}-venv", "python{version}-dev"]
+  dnf:
+    ids: [fedora, rhel, centos, amzn]
+    packages: [ca-certificates, gcc-c++, numactl-libs, python3-pip, util-linux]
+    python: ["python{version}", "python{version}-devel"]
+
+# The Python versions that a distribution packages, by an id from os-release and its version or major version.
+pythons:
+  ubuntu 22.04: ["3.10"]
+  ubuntu 24.04: ["3.12"]
+  debian 12: ["3.11"]
+  debian 13: ["3.13"]
+  rhel 9: ["3.11", "3.12"]
+  rhel 10: ["3.12"]
+  amzn 2023: ["3.11", "3.12"]

@@ -1,0 +1,44 @@
+"""Builds: one vLLM version from one source."""
+
+from typing import Annotated, Literal
+from urllib.parse import unquote, urlsplit
+
+from pydantic import AfterValidator, Field, model_validator
+
+from vllm_fleet.study.settings import no_secrets
+from vllm_fleet.study.types import Environment, HostPath, Sha256, Source, Strict, Text, is_url, matching
+
+Version = Annotated[Text, matching(r"\d+\.\d+\.\d+[\w.]*", "a full version such as 0.31.0")]
+PythonVersion = Annotated[Text, matching(r"3\.1\d", 'a version from 3.10 on, in quotes, such as "3.12"')]
+TorchSource = Literal["cpu", "pypi"]
+
+
+class Build(Strict):
+    version: Version = Field(description="Defaults to `fleet_vllm_version`.")
+    source: Source = Field(description="Defaults to `fleet_vllm_source`.")
+    sha256: Sha256 | None = Field(description="Defaults to `fleet_vllm_sha256`.")
+    python: PythonVersion = Field(description="Defaults to `fleet_python`.")
+    interpreter: HostPath | None = Field(description="Defaults to `fleet_interpreter`.")
+    torch_source: TorchSource = Field(description="Defaults to `fleet_torch_source`.")
+    venv: HostPath | None = Field(None, description="A venv of your own on the host: proved, and never changed.")
+    environment: Annotated[Environment, AfterValidator(no_secrets)] = Field(
+        {}, description="Variables that every process of this build needs."
+    )
+
+    @model_validator(mode="after")
+    def _has_a_checked_wheel(self) -> "Build":
+        if self.venv or self.origin != "custom":
+            return self
+        if not self.wheel_name.endswith(".whl"):
+            raise ValueError("the source (fleet_vllm_source) should be official, community, or a .whl URL or file")
+        if not self.sha256:
+            raise ValueError("a wheel of your own needs its checksum: set fleet_vllm_sha256, or the build's sha256")
+        return self
+
+    @property
+    def origin(self) -> str:
+        return self.source if self.source in ("official", "community") and not self.venv else "custom"
+
+    @property
+    def wheel_name(self) -> str:
+        return (unquote(urlsplit(self.source).path) if is_url(self.source) else self.source).rpartition("/")[2]

@@ -1,0 +1,115 @@
+"""Turns a host's fleet_ variables, over their preset, into a checked Study."""
+
+import difflib
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import yaml
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from vllm_fleet.errors import FleetError
+from vllm_fleet.resources import resource
+from vllm_fleet.study.builds import Build
+from vllm_fleet.study.schema import Model, Study
+from vllm_fleet.study.settings import Settings
+from vllm_fleet.study.workloads import Workload
+
+PREFIX = "fleet_"
+DEFAULT = "default"
+SECTIONS: dict[str, type[BaseModel]] = {"models": Model, "workloads": Workload, "builds": Build, "variants": Settings}
+_BUILD_DEFAULTS = {
+    "version": "vllm_version",
+    "source": "vllm_source",
+    "sha256": "vllm_sha256",
+    "python": "python",
+    "interpreter": "interpreter",
+    "torch_source": "torch_source",
+}
+
+
+def load_study(variables: Mapping[str, Any]) -> Study:
+    given = {name.removeprefix(PREFIX): value for name, value in variables.items() if name.startswith(PREFIX)}
+    values = merge(_preset(given.get("preset")), given)
+    for section in SECTIONS:
+        if isinstance(values.get(section), dict):
+            values[section] = {name: entry for name, entry in values[section].items() if entry is not None}
+    values["variants"] = values.get("variants") or {DEFAULT: {}}
+    builds = values.pop("builds", None) or {DEFAULT: {}}
+    # Builds inherit from other variables, which are checked first so that an error names the one the user wrote.
+    common = _validate({**values, "client_build": None})
+    inherited = {key: getattr(common, variable) for key, variable in _BUILD_DEFAULTS.items()}
+    if isinstance(builds, dict):
+        pinned = "vllm_version" in values
+        builds = {name: _inherit(inherited, build, version_is_set=pinned) for name, build in builds.items()}
+    return _validate({**values, "builds": builds})
+
+
+def merge(base: Any, changes: Any) -> Any:
+    """Maps merge key by key; anything else replaces."""
+    if isinstance(base, dict) and isinstance(changes, dict):
+        return {**base, **{key: merge(base.get(key), value) for key, value in changes.items()}}
+    return changes
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    return difflib.get_close_matches(word, list(choices), n=1, cutoff=0)[0]
+
+
+def _inherit(inherited: dict[str, Any], build: Any, *, version_is_set: bool) -> Any:
+    if not isinstance(build, dict):
+        return build
+    values = {**inherited, **build}
+    if {"source", "version"} & build.keys():
+        values["sha256"] = build.get("sha256")  # The common checksum is another wheel's.
+    in_wheel_name = re.search(r"-(\d+\.\d+\.\d+[\w.]*)[^/]*\.whl", str(values["source"]))
+    if in_wheel_name and "version" not in build and ("source" in build or not version_is_set):
+        values["version"] = in_wheel_name[1]
+    return values
+
+
+def _preset(name: Any) -> dict[str, Any]:
+    if name is None:
+        return {}
+    presets = {path.stem: path for path in resource("inventory/presets").glob("*.yml")}
+    if str(name) not in presets:
+        raise FleetError(f"fleet_preset: there is no preset {name!r}. Did you mean {nearest(str(name), presets)}?")
+    return {key.removeprefix(PREFIX): value for key, value in yaml.safe_load(presets[name].read_text()).items()}
+
+
+def _validate(values: dict[str, Any]) -> Study:
+    try:
+        return Study.model_validate(values)
+    except ValidationError as error:
+        complaints: dict[str, list[str]] = {}
+        for detail in error.errors():
+            path = _path(detail, values)
+            variable = PREFIX + ".".join(path) + ": " if path else ""
+            complaints.setdefault(variable, []).append(_complaint(detail, path))
+        lines = [variable + ", or ".join(texts) for variable, texts in complaints.items()]
+        raise FleetError("\n".join(line if line.endswith((".", "?")) else line + "." for line in lines)) from None
+
+
+def _path(detail: ErrorDetails, values: Any) -> list[str]:
+    """The error's place in what the user wrote, without the labels that pydantic adds for unions."""
+    path = []
+    for step in detail["loc"]:
+        if isinstance(values, dict) and step in values:
+            values = values[step]
+            path.append(str(step))
+    return [*path, str(detail["loc"][-1])] if detail["type"] == "missing" else path
+
+
+def _complaint(detail: ErrorDetails, path: list[str]) -> str:
+    """Never quotes the value, which may be a secret."""
+    if detail["type"] == "extra_forbidden":
+        if len(path) == 1:
+            return f"there is no such variable. Did you mean {PREFIX}{nearest(path[0], Study.model_fields)}?"
+        owner = SECTIONS[path[0]] if len(path) == 3 else Settings
+        return f"there is no such key. Did you mean {nearest(path[-1].removeprefix(PREFIX), owner.model_fields)}?"
+    if detail["type"] == "missing":
+        return "is required"
+    if detail["type"] in ("dict_type", "model_type"):
+        return "should be a map of `key: value` lines"
+    return detail["msg"].removeprefix("Value error, ").removeprefix("Input ")

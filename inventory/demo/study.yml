@@ -1,0 +1,22 @@
+---
+# The study of `vllm-fleet demo`: two server settings by two concurrencies. Small enough to show the flow, not to judge a CPU.
+all:
+  vars:
+    fleet_supervisor: process
+    fleet_restart: repeat
+    fleet_enforce_eager: true
+    fleet_models:
+      smollm2:
+        id: HuggingFaceTB/SmolLM2-135M-Instruct
+    fleet_variants:
+      float32: {dtype: float32}
+      bfloat16: {dtype: bfloat16}
+    fleet_workloads:
+      chat:
+        dataset: sharegpt
+        source: "{{ demo_prompts }}"
+        prompt_tokens: 30-90
+        prompts: 8
+        output_tokens: 16
+        warmups: 1
+        concurrency: [1, 4]

@@ -1,0 +1,32 @@
+---
+# Intel's recipe for Xeon with AMX, with its online batch limits. Sizing gives each NUMA node a rank.
+fleet_study: xeon-online
+fleet_dtype: bfloat16
+fleet_kv_cache_gib: 20
+fleet_reserved_cpus: 1
+fleet_max_num_batched_tokens: 2048
+fleet_max_num_seqs: 128
+fleet_models:
+  qwen3-4b-w8a8:
+    id: RedHatAI/Qwen3-4B-Instruct-2507-quantized.w8a8
+    family: qwen3-4b
+fleet_workloads:
+  burst:
+    input_tokens: 128
+    output_tokens: 128
+    burst: [10, 50, 100, 200, 500]
+    warmups: 5
+    temperature: null
+  # The burst of 100 above is the 128-token point of both length sweeps.
+  inputs:
+    input_tokens: [64, 256, 512]
+    output_tokens: 128
+    burst: 100
+    warmups: 5
+    temperature: null
+  outputs:
+    input_tokens: 128
+    output_tokens: [64, 256, 512]
+    burst: 100
+    warmups: 5
+    temperature: null

@@ -1,0 +1,10 @@
+"""Quoting for unit and environment files."""
+
+from collections.abc import Callable
+
+from vllm_fleet.plan.units import environment_value, exec_line
+
+
+class FilterModule:
+    def filters(self) -> dict[str, Callable[..., str]]:
+        return {"exec_line": exec_line, "environment_value": environment_value}

@@ -1,0 +1,7 @@
+---
+# Installs all that the study needs, and measures nothing.
+- name: Provision
+  ansible.builtin.import_playbook: steps/provision.yml
+
+- name: Conclude
+  ansible.builtin.import_playbook: steps/verdict.yml

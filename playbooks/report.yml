@@ -1,0 +1,7 @@
+---
+# Rebuilds the report from the results on the controller. Touches no host.
+- name: Variables
+  ansible.builtin.import_playbook: steps/variables.yml
+
+- name: Report
+  ansible.builtin.import_playbook: steps/report.yml

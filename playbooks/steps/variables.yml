@@ -1,0 +1,11 @@
+---
+- name: Check the variables
+  hosts: all
+  gather_facts: false
+  any_errors_fatal: true
+  tasks:
+    - name: Check the fleet_ variables
+      fleet:
+        step: check_variables
+        runs: "{{ study_runs | default(false) }}"
+      register: checked

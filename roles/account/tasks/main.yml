@@ -1,0 +1,40 @@
+---
+- name: Create the service account
+  ansible.builtin.user:
+    name: "{{ host_plan.user }}"
+    # Teardown knows by this comment that the account is ours.
+    comment: vllm-fleet service account
+    system: true
+    home: "{{ host_plan.paths.home }}"
+    create_home: false
+    shell: /usr/sbin/nologin
+  when: host_plan.create_account
+
+- name: Create the folders
+  ansible.builtin.file:
+    path: "{{ host_plan.paths[item.folder] }}"
+    state: directory
+    owner: "{{ host_plan.user if item.writable and host_plan.systemd else omit }}"
+    mode: "0755"
+  loop:
+    - {folder: config, writable: false}
+    - {folder: data, writable: false}
+    - {folder: home, writable: true}
+    - {folder: models, writable: true}
+    - {folder: scratch, writable: true}
+  loop_control:
+    label: "{{ item.folder }}"
+
+- name: Gather the secrets
+  fleet:
+    step: secrets_file
+  register: account_secrets
+  no_log: true
+
+- name: Store the secrets
+  ansible.builtin.copy:
+    content: "{{ account_secrets.content }}"
+    dest: "{{ host_plan.paths.secrets }}"
+    mode: "0600"
+  no_log: true
+  diff: false

@@ -1,0 +1,27 @@
+---
+- name: Copy the agent
+  ansible.builtin.copy:
+    src: "{{ builds_finished.agent_archive }}"
+    dest: "{{ host_plan.paths.agent_archive }}"
+    mode: "0644"
+  diff: false
+
+- name: Write the agent's command
+  ansible.builtin.template:
+    src: "{{ role_path }}/../../templates/agent.sh.j2"
+    dest: "{{ host_plan.paths.agent }}"
+    mode: "0755"
+
+- name: Write the plan
+  ansible.builtin.copy:
+    content: "{{ builds_finished.plan_json }}"
+    dest: "{{ host_plan.paths.plan }}"
+    mode: "0644"
+  diff: false
+
+- name: Write the agent's unit
+  ansible.builtin.template:
+    src: "{{ role_path }}/../../templates/agent.service.j2"
+    dest: /etc/systemd/system/vllm-fleet-agent.service
+    mode: "0644"
+  when: host_plan.systemd

@@ -1,0 +1,5 @@
+---
+- name: Launch the study
+  fleet:
+    step: agent
+    command: launch

@@ -1,0 +1,9 @@
+---
+argument_specs:
+  main:
+    short_description: Install each build's venv and wheel, and prove them
+    options:
+      host_plan:
+        description: The plan that preflight made for this host.
+        type: dict
+        required: true

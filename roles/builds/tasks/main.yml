@@ -1,0 +1,36 @@
+---
+- name: Create folders for files from the controller
+  ansible.builtin.file:
+    path: "{{ item.folder }}"
+    state: directory
+    mode: "0755"
+  loop: "{{ host_plan.uploads }}"
+  loop_control:
+    label: "{{ item.folder }}"
+
+- name: Copy files from the controller
+  ansible.builtin.copy:
+    src: "{{ item.src }}"
+    dest: "{{ item.dest }}"
+    mode: "0644"
+  loop: "{{ host_plan.uploads }}"
+  loop_control:
+    label: "{{ item.src }}"
+  diff: false
+
+- name: Install and prove vLLM
+  fleet_build:
+    build: "{{ item }}"
+    paths: "{{ host_plan.paths }}"
+    user: "{{ host_plan.user }}"
+  loop: "{{ host_plan.builds.values() | list }}"
+  loop_control:
+    label: "{{ item.name }}: {{ item.version }}, {{ item.source }}"
+  register: builds_installed
+
+- name: Complete the plan with what was installed
+  fleet:
+    step: finish_plan
+    plan: "{{ host_plan }}"
+    builds: "{{ builds_installed.results }}"
+  register: builds_finished

@@ -1,0 +1,5 @@
+---
+argument_specs:
+  main:
+    short_description: Download the models and their vocabularies
+    options: {}

@@ -1,0 +1,6 @@
+---
+- name: Download the models
+  fleet:
+    step: agent
+    command: models
+  register: models_prepared

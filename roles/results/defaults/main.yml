@@ -1,0 +1,2 @@
+---
+results_wait: false

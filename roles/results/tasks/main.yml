@@ -1,0 +1,6 @@
+---
+- name: Collect the runs
+  fleet:
+    step: collect
+    wait: "{{ results_wait }}"
+  register: results_collected

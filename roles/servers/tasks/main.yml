@@ -1,0 +1,23 @@
+---
+# The agent starts and stops these units, and reloads systemd before it does.
+- name: Write the servers' environment files
+  ansible.builtin.template:
+    src: "{{ role_path }}/../../templates/server.env.j2"
+    dest: "{{ server.env_file }}"
+    mode: "0644"
+  loop: "{{ host_plan.servers.values() | list }}"
+  loop_control:
+    loop_var: server
+    label: "{{ server.name }}"
+  when: host_plan.systemd
+
+- name: Write the servers' units
+  ansible.builtin.template:
+    src: "{{ role_path }}/../../templates/server.service.j2"
+    dest: /etc/systemd/system/{{ server.unit }}
+    mode: "0644"
+  loop: "{{ host_plan.servers.values() | list }}"
+  loop_control:
+    loop_var: server
+    label: "{{ server.name }}"
+  when: host_plan.systemd

@@ -1,0 +1,5 @@
+---
+argument_specs:
+  main:
+    short_description: Build the prompt subsets
+    options: {}

@@ -1,0 +1,6 @@
+---
+- name: Build the prompt subsets
+  fleet:
+    step: agent
+    command: subsets
+  register: subsets_prepared

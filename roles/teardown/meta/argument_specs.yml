@@ -1,0 +1,5 @@
+---
+argument_specs:
+  main:
+    short_description: Remove what was created, keeping results and models unless asked
+    options: {}

@@ -1,0 +1,40 @@
+---
+- name: Find what is ours
+  fleet:
+    step: removable
+  register: teardown_ours
+
+- name: Disable the units
+  ansible.builtin.systemd_service:
+    name: "{{ item }}"
+    state: stopped
+    enabled: false
+  loop: "{{ teardown_ours.units }}"
+
+- name: Remove the units
+  ansible.builtin.file:
+    path: /etc/systemd/system/{{ item }}
+    state: absent
+  loop: "{{ teardown_ours.units }}"
+  notify: Reload systemd
+
+- name: Remove the folders
+  ansible.builtin.file:
+    path: "{{ item }}"
+    state: absent
+  loop: "{{ teardown_ours.folders }}"
+
+# It stays if it holds anything of the user's, or is a mount point.
+- name: Remove the emptied root folder
+  ansible.builtin.command:
+    argv: [rmdir, "{{ teardown_ours.root }}"]
+  register: teardown_root
+  changed_when: teardown_root.rc == 0
+  failed_when: false
+  when: teardown_ours.remove_root
+
+- name: Remove the service account
+  ansible.builtin.user:
+    name: "{{ teardown_ours.account }}"
+    state: absent
+  when: teardown_ours.account is not none
