@@ -114,6 +114,11 @@ _DEATHS = (
         "Set fleet_tensor_parallel_size to auto.",
     ),
     _Death(
+        r"base_device_communicator\.py.* in all_gatherv",
+        "vLLM on CPUs cannot run data-parallel copies of a mixture of experts.",
+        "Set fleet_data_parallel_size to 1.",
+    ),
+    _Death(
         r"No \w+ MoE backend supports|Failed to find a kernel that can implement",
         "vLLM has no kernel for this checkpoint on this CPU, or at this split.",
         "Use the model's BF16 checkpoint, fewer ranks, or a CPU with AMX or i8mm.",

@@ -10,7 +10,7 @@ from vllm_fleet.sizing.host import GIB, Host
 from vllm_fleet.sizing.kv import KvCache, kv_cache
 from vllm_fleet.sizing.memory import bytes_beside_kv, room_per_rank
 from vllm_fleet.sizing.model import ModelFacts, UnknownShapeError
-from vllm_fleet.sizing.weights import DTYPE_BYTES, loaded_weights_bytes, share_of_rank
+from vllm_fleet.sizing.weights import DTYPE_BYTES, loaded_weights_bytes
 from vllm_fleet.study.settings import Settings
 
 KV_MARGIN = 1.25
@@ -66,7 +66,7 @@ class Candidate:
     def weights_bytes(self) -> int | None:
         """One rank's."""
         try:
-            return ceil(loaded_weights_bytes(self.model, self.dtype) * share_of_rank(self.model, self.tp, self.dp))
+            return ceil(loaded_weights_bytes(self.model, self.dtype) / self.tp)
         except UnknownShapeError:
             return None
 

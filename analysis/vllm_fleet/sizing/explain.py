@@ -14,11 +14,7 @@ def reasons(chosen: Candidate) -> dict[str, str]:
     why = {
         "dtype": _why_dtype(chosen),
         "tensor_parallel_size": _why_split(chosen),
-        "data_parallel_size": (
-            f"{chosen.dp} copies of the model fill {chosen.tp * chosen.dp} ranks"
-            if chosen.dp > 1
-            else "no NUMA nodes are left that could run a second copy"
-        ),
+        "data_parallel_size": _why_copies(chosen),
         "omp_threads_bind": "one thread for each physical core, each rank within one NUMA node",
         "reserved_cpus": _why_reserved(chosen),
         "kv_cache_gib": _why_kv(chosen),
@@ -52,6 +48,12 @@ def _why_split(chosen: Candidate) -> str:
         return f"one rank for each of the {nodes} NUMA nodes"
     obstacle = split_problem(chosen.model, nodes, 1)
     return f"uses {min(ranks, nodes)} of {nodes} NUMA nodes" + (f"; not {nodes}, as {obstacle}" if obstacle else "")
+
+
+def _why_copies(chosen: Candidate) -> str:
+    if chosen.dp > 1:
+        return f"{chosen.dp} copies of the model fill {chosen.tp * chosen.dp} ranks"
+    return split_problem(chosen.model, chosen.tp, 2) or "no NUMA nodes are left that could run a second copy"
 
 
 def _why_reserved(chosen: Candidate) -> str:
@@ -117,7 +119,7 @@ def _core_warnings(chosen: Candidate) -> list[str]:
         if any(getattr(chosen.settings, name) != "auto" for name in pinned):
             cause = "your parallel sizes or binding leave them out"
         elif all(obstacles):
-            cause = f"the model cannot run on {nodes} ranks, as {obstacles[0]}"
+            cause = f"the model cannot run on {nodes} ranks, as {' and '.join(map(str, dict.fromkeys(obstacles)))}"
         else:
             cause = "they have too little memory or too few cores for another copy of the model"
         found.append(f"No rank runs on NUMA node(s) {format_cpu_list(idle)}: {cause}.")

@@ -10,11 +10,13 @@ from vllm_fleet.cpulists import format_cpu_list, parse_cpu_list
 from vllm_fleet.errors import FleetError
 
 _REMEDY = "Save the whole output of `LC_ALL=C lscpu` or `lscpu --json`."
+# A byte-order mark, a terminal's colours, and the fence around text copied from Markdown.
+_DECORATION = re.compile(r"\ufeff|\x1b\[[0-9;]*m|^```.*", re.MULTILINE)
 _ARCHITECTURE_FLAGS = {"sse2": "x86_64", "asimd": "aarch64"}
 
 
 def facts_from_lscpu(text: str, memory_bytes: int) -> dict[str, Any]:
-    text = text.lstrip("\ufeff")
+    text = _DECORATION.sub("", text)
     fields = _fields(text)
     try:
         total = int(_required(fields, "CPU(s)"))

@@ -58,6 +58,9 @@ def dtype_problem(host: Host, model: ModelFacts, dtype: str) -> str | None:
 
 def split_problem(model: ModelFacts, tp: int, dp: int) -> str | None:
     """Why the model cannot be split this way, if it cannot."""
+    if model.experts and dp > 1:
+        # The server starts, then dies on its first request: the CPU communicator has no all_gatherv.
+        return "vLLM on CPUs cannot run data-parallel copies of a mixture of experts"
     if tp not in TENSOR_PARALLEL_SIZES:
         return f"vLLM on CPUs supports only the tensor-parallel sizes {', '.join(map(str, TENSOR_PARALLEL_SIZES))}"
     if model.heads % tp:
@@ -75,11 +78,10 @@ def split_problem(model: ModelFacts, tp: int, dp: int) -> str | None:
     for name, size in (("feed-forward size", model.number("intermediate_size")), ("vocabulary", padded_vocabulary)):
         if size % tp:
             return f"its {name} of {size} does not divide by {tp}"
-    return _expert_split_problem(model, tp * dp) if model.experts else None
+    return _expert_split_problem(model, tp) if model.experts else None
 
 
 def _expert_split_problem(model: ModelFacts, ranks: int) -> str | None:
-    """vLLM splits each expert over all ranks, those of other data-parallel copies too."""
     # Only unquantized experts are padded to the kernel's tile, and GPT-OSS's never.
     step = _KERNEL_TILE if model.quantization or model.model_type == "gpt_oss" else 1
     block = model.quantization.get("weight_block_size")

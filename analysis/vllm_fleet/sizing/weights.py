@@ -52,20 +52,6 @@ def loaded_weights_bytes(model: ModelFacts, dtype: str) -> int:
     return stored * DTYPE_BYTES[dtype] // width
 
 
-def share_of_rank(model: ModelFacts, tp: int, dp: int) -> float:
-    """How much of the weights one rank holds. Data-parallel copies share one set of experts."""
-    try:
-        count = _parameters(model)
-    except UnknownShapeError:
-        return 1 / tp
-    experts = count.experts / count.total
-    if model.quantization:
-        # Experts are the part that shrinks, so they are a smaller share of the bytes than of the parameters.
-        stored = model.weights_bytes or estimate_weights_bytes(model)
-        experts = min(experts, max(1 - 2 * (count.total - count.experts) / stored, 0))
-    return (1 - experts + experts / dp) / tp
-
-
 def _parameters(model: ModelFacts) -> _Parameters:
     hidden, layers = model.required("hidden_size", "n_embd"), model.layers()
     # GPT-2's feed-forward block has no gate, and its config no size.

@@ -54,6 +54,7 @@ def died_with(message):
         ("OSError: [Errno 98] Address already in use", "port"),
         ("OSError: [Errno 28] No space left on device", "disk"),
         ("NotImplementedError: No Int8 MoE backend supports the deployment configuration", "no kernel"),
+        ('File "base_device_communicator.py", line 278, in all_gatherv', "data-parallel"),
         ("vllm: error: unrecognized arguments: --swap-space 4", "arguments"),
     ],
 )

@@ -62,6 +62,12 @@ def test_flags_wrapped_by_a_terminal(flags):
     assert host_from_lscpu(as_text(PLAIN | {"Architecture": "aarch64", "Flags": flags}), 8).features == ["bf16", "i8mm"]
 
 
+def test_colours_and_markdown_fences_are_ignored():
+    plain = host_from_lscpu(as_text(PLAIN), 8)
+    assert host_from_lscpu(as_text(PLAIN).replace("Flags", "\x1b[1mFlags\x1b[0m"), 8) == plain
+    assert host_from_lscpu(f"```json\n{as_nested_json(PLAIN)}\n```\n", 8) == plain
+
+
 def test_strides_and_sparse_node_ids():
     fields = {name: value for name, value in PLAIN.items() if "NUMA" not in name}
     host = host_from_lscpu(as_text(fields | {"NUMA node0 CPU(s)": "0-14:2", "NUMA node5 CPU(s)": "1-15:2"}), 8)

@@ -78,7 +78,6 @@ def test_a_two_core_host_gives_both_cores_to_the_worker():
     [
         (3, DENSE, (1, 3)),
         (6, DENSE, (2, 3)),
-        (6, MOE, (2, 3)),
         (2, SMALL, (1, 2)),
         (3, SMALL, (3, 1)),
         (4, MOE, (4, 1)),
@@ -89,9 +88,9 @@ def test_no_node_stays_idle_when_heads_do_not_divide_by_the_nodes(nodes, config,
 
 
 def test_idle_nodes_are_named_with_the_cause():
-    layout = size(facts(cores=[16] * 6), MOE | {"moe_intermediate_size": 704})
+    layout = size(facts(cores=[16] * 6), MOE)
     assert split(layout) == (4, 1)
-    assert "node(s) 4-5" in layout.warnings[0] and "704" in layout.warnings[0]
+    assert "node(s) 4-5" in layout.warnings[0] and "mixture of experts" in layout.warnings[0]
 
 
 def test_memory_is_budgeted_for_each_node_and_not_for_the_host():
@@ -100,8 +99,13 @@ def test_memory_is_budgeted_for_each_node_and_not_for_the_host():
     assert "NUMA node 0" in size(found, MOE, kv_cache_gib=20, tensor_parallel_size=1, data_parallel_size=1).problems[0]
 
 
-def test_copies_share_their_experts_so_small_nodes_are_all_used():
-    assert split(size(facts(cores=[16] * 6, gib=24), MOE)) == (2, 3)
+def test_copies_of_a_mixture_of_experts_are_refused():
+    assert "mixture of experts" in size(TWO_SOCKETS, MOE, data_parallel_size=2).problems[0]
+
+
+def test_experts_that_are_not_padded_limit_the_split():
+    gpt_oss = MOE | {"model_type": "gpt_oss", "moe_intermediate_size": 2880}
+    assert split(size(facts(cores=[16] * 4), gpt_oss)) == (2, 1)
 
 
 def test_a_node_too_small_for_a_rank_is_passed_over():
