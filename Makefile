@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 DEV := .venv/.dev
 
-.PHONY: install demo docs test-arm
+.PHONY: install demo docs test-arm bench-overhead
 .DEFAULT_GOAL := install
 
 install: $(INSTALLED)
@@ -16,6 +16,9 @@ docs: $(INSTALLED)
 
 test-arm: $(DEV)
 	$(BIN)/python -m tests.arm
+
+bench-overhead: $(INSTALLED)
+	$(BIN)/python benchmarks/overhead.py
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

@@ -231,8 +231,7 @@ def main() -> None:
     if proof := current_proof(build):
         module.exit_json(changed=False, proof=proof)
     if module.check_mode:
-        expected = {"tcmalloc": "libtcmalloc_minimal.so.4", "iomp": f"{build['venv']}/lib/libiomp5.so"}
-        module.exit_json(changed=True, proof={"python": build["python"], "packages": {}, "libraries": expected})
+        module.exit_json(changed=True, proof=None)
     os.umask(0o022)
     secrets = json.loads(Path(paths["secrets"]).read_text())
     module.no_log_values.update(secrets["hidden"])

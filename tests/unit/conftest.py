@@ -3,6 +3,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.unit.local_host import LocalHost
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
@@ -14,3 +16,11 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the public sample files are not beside the checkout")
     return folder
+
+
+@pytest.fixture
+def local_host(tmp_path):
+    host = LocalHost(tmp_path)
+    yield host
+    if host.paths.agent.exists():
+        host.agent("cancel")

@@ -35,10 +35,12 @@ def running_study(paths: HostPaths) -> dict[str, Any] | None:
     active: dict[str, Any] | None = read_json(paths.active)
     if active is None or agent_holds_lock(paths):
         return active
-    # While the host boots, or after a crash, systemd is about to start the agent again.
+    # While the host reboots, or after a crash, systemd is about to start the agent again.
     if active["systemd"]:
         unit = systemctl("show", "--property", "ActiveState,Job", AGENT_UNIT).stdout.split()
         if "Job=" not in unit or {"ActiveState=active", "ActiveState=activating"} & set(unit):
+            return active
+        if systemctl("is-system-running").stdout.strip() == "stopping":
             return active
     return None
 

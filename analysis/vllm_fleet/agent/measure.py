@@ -58,7 +58,7 @@ class Bench:
                 run.subset["shared_prefix_tokens"], server.template_tokens, run.point["load"]["prompts"]
             )
             if run.subset
-            else 0
+            else run.point["chance_cache_hits"]
         )
         return result
 

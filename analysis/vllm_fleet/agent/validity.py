@@ -72,9 +72,9 @@ def _strained(record: dict[str, Any]) -> Iterator[str]:
     if not evidence["workers"]:
         yield "No worker process was found, so the binding could not be checked."
     if evidence["preemptions"]:
-        yield f"The KV cache ran out, and requests were preempted {evidence['preemptions']} times: raise fleet_kv_cache_gib."
+        yield f"The KV cache ran out and {evidence['preemptions']} requests were preempted: raise fleet_kv_cache_gib."
     if load["shape"] == "concurrency" and load["prompts"] < 2 * load["value"]:
-        yield f"{load['prompts']} prompts are too few to hold a concurrency of {load['value']}: use {2 * load['value']} or more."
+        yield f"{load['prompts']} prompts are too few for concurrency {load['value']}: use at least twice that."
     utilisation = evidence["worker_utilisation"]
     if load["shape"] != "rate" and evidence["worker_cores"] >= 8 and utilisation is not None and utilisation < 0.2:
         yield f"The workers used only {utilisation:.0%} of their cores: check the binding and fleet_preload."

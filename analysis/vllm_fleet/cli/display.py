@@ -6,7 +6,7 @@ from typing import Any, Self
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
 
-from vllm_fleet.control.progress import PROGRESS_PREFIX
+from vllm_fleet.control.progress import PROBLEM_PREFIX, PROGRESS_PREFIX
 
 
 class Display:
@@ -36,6 +36,8 @@ class Display:
             event["event"] == "runner_on_ok" and data["res"].get("step") == "list_problems" and data["res"]["problems"]
         ):
             self._console.print("\n".join(["Preflight found these problems:", *data["res"]["problems"]]))
+        elif line.startswith(PROBLEM_PREFIX):
+            self._console.print(line.removeprefix(PROBLEM_PREFIX))
         elif line.startswith(PROGRESS_PREFIX):
             host, _, text = line.removeprefix(PROGRESS_PREFIX).partition(": ")
             self._update(host, text)

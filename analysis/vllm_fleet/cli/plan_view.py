@@ -6,10 +6,13 @@ from typing import Any
 from tabulate import tabulate
 
 from vllm_fleet.control.preflight import skipped_lines
+from vllm_fleet.plan.host import with_expected_builds
 
 
 def plan_summary(host: str, preflight: dict[str, Any]) -> dict[str, Any]:
     plan = preflight.get("plan", {})
+    if "servers" in plan:
+        plan = with_expected_builds(plan)
     return {
         "host": host,
         "state": preflight["state"],

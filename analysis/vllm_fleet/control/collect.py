@@ -14,7 +14,7 @@ from ansible.errors import AnsibleError
 from vllm_fleet.agent.files import write_atomically
 from vllm_fleet.agent.store import run_folders, write_run
 from vllm_fleet.control.preflight import skipped_lines, unreachable
-from vllm_fleet.control.progress import PROGRESS_PREFIX, describe
+from vllm_fleet.control.progress import PROBLEM_PREFIX, PROGRESS_PREFIX, describe
 from vllm_fleet.control.remote import Remote
 from vllm_fleet.control.summary import update_summary
 from vllm_fleet.errors import FleetError
@@ -48,28 +48,30 @@ def status(remote: Remote) -> dict[str, Any]:
 
 
 def _follow(remote: Remote) -> dict[str, Any]:
-    playbook, stamp, said, heard = os.getppid(), None, "", time.monotonic()
-    # A worker outlives a killed playbook, and must not go on polling.
+    playbook, stamp, lost_since, said = os.getppid(), None, None, set[str]()
+    # A worker outlives a killed playbook, and must not go on watching.
     while os.getppid() == playbook:
-        asked = time.monotonic()
         try:
             answer = _fetch(remote, "watch", stamp=stamp, seconds=_WATCH_SECONDS)
         except (FleetError, AnsibleError):
-            heard = max(heard, asked) if stamp else heard
-            if time.monotonic() - heard > remote.study.reconnect_timeout and not stamp:
+            if lost_since is None:
+                remote.say(f"{PROGRESS_PREFIX}{remote.name}: lost contact, trying again")
+                stamp, lost_since = None, time.monotonic()
+            if time.monotonic() - lost_since > remote.study.reconnect_timeout:
                 raise
-            line, stamp = "lost contact, trying again", None
             time.sleep(_RETRY_SECONDS)
             with contextlib.suppress(AnsibleError):
                 remote.reconnect()
-        else:
-            heard, line, stamp = time.monotonic(), describe(answer["status"]), answer["status"].get("stamp")
-            if answer["status"]["state"] != "running":
-                remote.say(f"{PROGRESS_PREFIX}{remote.name}: {line}")
-                return answer
-        if line != said:
-            remote.say(f"{PROGRESS_PREFIX}{remote.name}: {line}")
-            said = line
+            continue
+        progress = answer["status"]
+        if progress.get("stamp") != stamp or progress["state"] != "running":
+            remote.say(f"{PROGRESS_PREFIX}{remote.name}: {describe(progress)}")
+        if progress["state"] != "running":
+            return answer
+        stamp, lost_since = progress["stamp"], None
+        for failure in {_failure_text(failure) for failure in progress["failed"]} - said:
+            remote.say("\n".join(f"{PROBLEM_PREFIX}{remote.name}: {line}" for line in failure.splitlines()))
+            said.add(failure)
     os._exit(1)
 
 
@@ -112,9 +114,12 @@ def _problems(answer: dict[str, Any]) -> list[str]:
     if progress["state"] == "not started":
         return ["This study has not been started on the host. Check fleet_study, or run site.yml."]
     problems = skipped_lines(answer["summary"]["skipped"]) + progress["problems"]
-    for failure in progress["failed"]:
-        text = " ".join([f"{failure['run']} is invalid.", *failure["reasons"], failure["remedy"]]).strip()
-        problems.append("\n    | ".join([text, *failure["log_lines"]]))
+    problems += map(_failure_text, progress["failed"])
     if progress["state"] == "incomplete":
         problems.append(f"{progress['total'] - progress['sound']} of {progress['total']} runs have no sound result.")
     return problems
+
+
+def _failure_text(failure: dict[str, Any]) -> str:
+    text = " ".join([f"{failure['run']} is invalid.", *failure["reasons"], failure["remedy"]]).strip()
+    return "\n    | ".join([text, *failure["log_lines"]])

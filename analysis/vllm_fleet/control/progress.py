@@ -2,7 +2,9 @@
 
 from typing import Any
 
+# How the command line tells these lines from the rest of a playbook's output.
 PROGRESS_PREFIX = "progress "
+PROBLEM_PREFIX = "problem "
 
 
 def describe(progress: dict[str, Any]) -> str:

@@ -14,7 +14,7 @@ from vllm_fleet.control.remote import Remote
 from vllm_fleet.control.secrets import secrets_of
 from vllm_fleet.control.summary import update_summary
 from vllm_fleet.errors import FleetError
-from vllm_fleet.plan.host import with_installed_builds
+from vllm_fleet.plan.host import with_expected_builds, with_installed_builds
 
 
 def claim(remote: Remote) -> dict[str, Any]:
@@ -53,7 +53,8 @@ def secrets_file(remote: Remote) -> dict[str, Any]:
 
 
 def finish_plan(remote: Remote, plan: dict[str, Any], builds: list[dict[str, Any]]) -> dict[str, Any]:
-    plan = with_installed_builds(plan, {result["item"]["name"]: result["proof"] for result in builds})
+    proofs = {result["item"]["name"]: result["proof"] for result in builds}
+    plan = with_installed_builds(plan, proofs) if all(proofs.values()) else with_expected_builds(plan)
     # What was missing before provisioning is of no use to the agent, and would make the file differ on a second run.
     for model in plan["models"].values():
         del model["download_bytes"]

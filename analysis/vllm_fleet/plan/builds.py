@@ -34,6 +34,11 @@ def plan_build(name: str, study: Study, facts: dict[str, Any], files: Files) -> 
     }
 
 
+def expected_proof(build: dict[str, Any]) -> dict[str, Any]:
+    libraries = {"tcmalloc": "libtcmalloc_minimal.so.4", "iomp": f"{build['venv']}/lib/libiomp5.so"}
+    return {"python": build["python"], "packages": {}, "libraries": libraries}
+
+
 def _wheel(build: Build, name: str, architecture: str, files: Files) -> tuple[str | None, str | None, int]:
     if build.venv:
         return None, None, 0

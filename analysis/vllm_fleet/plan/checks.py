@@ -9,6 +9,8 @@ from vllm_fleet.plan.distro import interpreter_for, package_manager
 from vllm_fleet.sizing.wheels import glibc_problem
 from vllm_fleet.study.schema import Study
 
+_HIDDEN_FROM_SERVERS = ("/root/", "/tmp/", "/var/tmp/")
+
 
 def paths_to_probe(study: Study) -> list[str]:
     named = [path for build in study.builds.values() for path in (build.interpreter, build.venv) if path]
@@ -23,9 +25,10 @@ def setup_problems(study: Study, facts: dict[str, Any], installed: dict[str, Any
         if facts["uid"] != 0:
             yield "Installing units needs root. Let the SSH user use sudo, or set fleet_supervisor to process."
         if not package_manager(facts):
-            yield "This OS has neither apt nor dnf. Install g++ and libnuma yourself, and set fleet_supervisor to process."
-        if paths.root.parts[1] in ("home", "root", "tmp") or paths.root.parts[1:3] == ("var", "tmp"):
-            yield f"fleet_root: the units' sandbox hides {paths.root}. Choose a folder such as /opt/vllm-fleet."
+            yield "There is no apt or dnf. Install g++ and libnuma yourself, and set fleet_supervisor to process."
+        for path in (str(paths.root), *paths_to_probe(study), *(model.id for model in study.models.values())):
+            if f"{path}/".startswith(_HIDDEN_FROM_SERVERS):
+                yield f"The service account cannot see {path} from inside its unit. Use a folder below /opt or /srv."
     if installed["foreign_root"]:
         yield f"fleet_root: {paths.root} holds files that are not ours. Choose a new or empty folder."
     unused = {build.interpreter for build in study.builds.values()}

@@ -4,7 +4,7 @@ from typing import Any
 
 from vllm_fleet.errors import FleetError
 from vllm_fleet.hostpaths import HostPaths
-from vllm_fleet.plan.builds import plan_build
+from vllm_fleet.plan.builds import expected_proof, plan_build
 from vllm_fleet.plan.checks import setup_problems
 from vllm_fleet.plan.distro import package_manager
 from vllm_fleet.plan.files import Files
@@ -50,6 +50,11 @@ def with_installed_builds(plan: dict[str, Any], proofs: dict[str, Any]) -> dict[
         name: with_preloads(server, proofs[server["build"]]["libraries"]) for name, server in plan["servers"].items()
     }
     return plan | {"builds": builds, "servers": servers}
+
+
+def with_expected_builds(plan: dict[str, Any]) -> dict[str, Any]:
+    """The same for builds that are not installed yet, to show what would run."""
+    return with_installed_builds(plan, {name: expected_proof(build) for name, build in plan["builds"].items()})
 
 
 def _contents(

@@ -28,5 +28,6 @@ def plan_model(name: str, study: Study, found: dict[str, Any], files: Files) -> 
         "path": model_path(model, files.paths),
         "local": model.id.startswith("/"),
         "vocabulary": vocabulary,
+        "vocab_size": shape.number("vocab_size"),
         **{key: found[key] for key in ("revision", "files", "download_bytes")},
     }

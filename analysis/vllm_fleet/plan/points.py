@@ -1,5 +1,6 @@
 """What is measured on a host (server x workload x load), and in what order."""
 
+import math
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,8 @@ from vllm_fleet.plan.client_command import bench_argv, client_argv, sampling, wa
 from vllm_fleet.plan.files import Files
 from vllm_fleet.study.schema import Study
 from vllm_fleet.study.workloads import SHAREGPT_URL
+
+_SMALL_VOCABULARY = 32000
 
 
 def plan_subsets(study: Study, models: dict[str, Any], files: Files) -> list[dict[str, Any]]:
@@ -65,11 +68,27 @@ def plan_points(
                     "workload": description,
                     "load": load,
                     "subset": subset,
+                    "chance_cache_hits": (tokens[0] or 0) * chance_duplicates(load["prompts"], model["vocab_size"]),
                     "argv": bench_argv(client, workload, tokens, load, subset),
                     "warmup_argv": warmup_argv(client, workload, tokens, load),
                 }
             )
     return points
+
+
+def chance_duplicates(prompts: int, vocab_size: int) -> int:
+    """How many of vLLM's random prompts may repeat an earlier one, in all but one draw of a thousand.
+
+    Each counts up from one random token, so two that start alike are equal, and hit the cache with any salt.
+    """
+    expected = prompts * (prompts - 1) / 2 / (vocab_size or _SMALL_VOCABULARY)
+    count, covered = 0, 0.0
+    while expected and count < prompts - 1:
+        covered += math.exp(count * math.log(expected) - expected - math.lgamma(count + 1))  # Poisson
+        if covered >= 0.999:
+            break
+        count += 1
+    return count
 
 
 def run_order(points: list[dict[str, Any]], repeats: int, restart: str) -> list[list[int]]:

@@ -37,8 +37,11 @@ def server_env(
     # vLLM acts on this only when it chooses the binding; explicit lists already leave the reserved cores out.
     if settings["reserved_cpus"] or settings["omp_threads_bind"] == "vllm":
         env["VLLM_CPU_NUM_OF_RESERVED_CPU"] = str(settings["reserved_cpus"])
-    if not settings["enforce_eager"] and build["version"].startswith(_AOT_CACHE_BROKEN):
-        env["VLLM_USE_AOT_COMPILE"] = "0"
+    if not settings["enforce_eager"]:
+        # Its default is in /tmp, which a unit's sandbox empties at every start.
+        env["TORCHINDUCTOR_CACHE_DIR"] = f"{env['VLLM_CACHE_ROOT']}/inductor"
+        if build["version"].startswith(_AOT_CACHE_BROKEN):
+            env["VLLM_USE_AOT_COMPILE"] = "0"
     if model["vocabulary"]:
         env["TIKTOKEN_ENCODINGS_BASE"] = str(Path(model["vocabulary"]).parent)
     return env | dict(settings["extra_env"])

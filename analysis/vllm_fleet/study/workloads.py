@@ -39,7 +39,7 @@ class Workload(Strict):
     burst: OneOrMore[Count] = Field([], description="Load points: requests all sent at once.")
     rate: OneOrMore[Positive] = Field([], description="Load points: Poisson arrivals a second.")
     warmups: CountOrZero = Field(5, description="Unmeasured requests before each run, with other prompts.")
-    temperature: Annotated[float, Field(ge=0)] | None = Field(0, description="`null` leaves the model's default.")
+    temperature: Annotated[float, Field(ge=0)] | None = Field(0.0, description="`null` leaves the model's default.")
     top_p: Annotated[Positive, Field(le=1)] | None = Field(None, description="Sent with each request if set.")
     top_k: Count | None = Field(None, description="Sent with each request if set.")
     seed: Annotated[CountOrZero, Field(lt=2**31)] = Field(0, description="Chooses the prompts and arrival times.")

@@ -1,0 +1,136 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from vllm_fleet.agent import evidence, procfs
+from vllm_fleet.agent.api import parse_counters
+from vllm_fleet.agent.validity import explained_cache_hits, judge
+
+CLEAN = {
+    "prefix_cache_hits": 0,
+    "explained_cache_hits": 0,
+    "preemptions": 0,
+    "requests_finished": 8,
+    "restarted": False,
+    "extension_failed": False,
+    "numa_denied": False,
+    "workers": [{"computing": "0-7", "thread_masks": [*map(str, range(8)), "0-15"]}],
+    "worker_cores": 8,
+    "worker_utilisation": 0.9,
+    "other_load_cores": 0.05,
+    "steal_share": 0.01,
+    "swapped_pages": 0,
+    "oom_kills": 0,
+    "window_seconds": 60,
+}
+WHOLE = {"completed": 8, "total_output_tokens": 128}
+
+
+def verdict(result=WHOLE, concurrency=4, natural_stop=False, **changes):
+    record = {
+        "failure": None,
+        "load": {"shape": "concurrency", "value": concurrency, "prompts": 8},
+        "workload": {"natural_stop": natural_stop, "output_tokens": 16},
+        "server": {"settings": {"omp_threads_bind": "0-7"}},
+        "evidence": CLEAN | changes,
+    }
+    return judge(record, result)
+
+
+def test_a_clean_run_is_valid_and_natural_stops_may_be_short():
+    assert verdict() == ("valid", [])
+    assert verdict(WHOLE | {"total_output_tokens": 50}, natural_stop=True) == ("valid", [])
+    assert verdict(prefix_cache_hits=128, explained_cache_hits=140) == ("valid", [])
+
+
+@pytest.mark.parametrize(
+    ("changes", "status", "reason"),
+    [
+        ({"result": None}, "invalid", "no result"),
+        (
+            {"result": {"completed": 0, "errors": ["", "Traceback\nRefused"]}},
+            "invalid",
+            "0 of 8 requests completed (Refused)",
+        ),
+        ({"result": WHOLE | {"total_output_tokens": 127}}, "invalid", "cut short"),
+        ({"natural_stop": True, "requests_finished": 7}, "invalid", "cut short"),
+        ({"requests_finished": 9}, "invalid", "Something else"),
+        ({"prefix_cache_hits": 128}, "invalid", "was warm"),
+        ({"restarted": True}, "invalid", "restarted"),
+        ({"extension_failed": True}, "invalid", "extension"),
+        ({"workers": [{"computing": "0-15", "thread_masks": ["0-15"]}]}, "invalid", "binding"),
+        ({"workers": [{"computing": "0", "thread_masks": ["0", "0-15"]}]}, "invalid", "binding"),
+        ({"workers": []}, "suspect", "could not be checked"),
+        ({"prefix_cache_hits": None, "requests_finished": None}, "suspect", "cannot be ruled out"),
+        ({"preemptions": 2}, "suspect", "preempted"),
+        ({"concurrency": 5}, "suspect", "too few"),
+        ({"worker_utilisation": 0.1}, "suspect", "only 10%"),
+        ({"numa_denied": True}, "suspect", "NUMA"),
+        ({"other_load_cores": 0.5}, "suspect", "Other programs"),
+        ({"steal_share": 0.1}, "suspect", "noisy neighbour"),
+        ({"swapped_pages": 5000}, "suspect", "swapped"),
+        ({"oom_kills": 1}, "suspect", "lack of memory"),
+    ],
+)
+def test_each_rule(changes, status, reason):
+    found, reasons = verdict(**changes)
+    assert found == status
+    assert len(reasons) == 1
+    assert reason in reasons[0]
+
+
+def test_real_metrics_tell_a_warm_cache_from_a_cold_one(shared_data):
+    folder = shared_data / "results/vllm-0.31-cpu"
+    cold, warm = (
+        parse_counters((folder / f"{name}.metrics.txt").read_text()) for name in ("cold-cache", "same-run-warm-cache")
+    )
+    assert (cold["prefix_cache_hits"], warm["prefix_cache_hits"] - cold["prefix_cache_hits"]) == (512, 4608)
+    for name in ("3-of-6-failed", "server-down"):
+        assert verdict(json.loads((folder / f"{name}.json").read_text()))[0] == "invalid"
+
+
+def test_counters_sum_engines_and_leave_out_aborted_requests():
+    text = "\n".join(
+        f'vllm:request_success_total{{engine="{engine}",finished_reason="{why}",model_name="a b}}"}} {count}'
+        for engine, why, count in [(0, "length", "1e+01"), (1, "stop", 2.0), (1, "abort", 5.0)]
+    )
+    assert parse_counters(text) == {"requests_finished": 12}
+
+
+@given(
+    st.lists(st.lists(st.integers(0, 1), min_size=1, max_size=8).map(tuple), min_size=2, max_size=6, unique=True),
+    st.data(),
+)
+def test_no_order_or_choice_of_prompts_can_hit_more_than_is_explained(prompts, data):
+    def shared(a, b):
+        return next(
+            (index for index, pair in enumerate(zip(a, b, strict=False)) if pair[0] != pair[1]), min(len(a), len(b))
+        )
+
+    ordered = sorted(prompts)
+    sent = data.draw(st.permutations(prompts))[: data.draw(st.integers(1, len(prompts)))]
+    hits = sum(
+        3 + max(shared(prompt, earlier) for earlier in sent[:index]) for index, prompt in enumerate(sent) if index
+    )
+    assert hits <= explained_cache_hits(list(map(shared, ordered, ordered[1:])), 3, len(sent))
+
+
+@given(st.text(max_size=15))
+def test_a_process_may_be_called_anything(name):
+    found = procfs.parse_stat(f"7 ({name}) S 1 7 9 0 -1 0 0 0 0 0 100 50 0 0 20 0 1 0 4242 0 0")
+    assert (found.pid, found.name, found.parent, found.session, found.started) == (7, name, 1, 9, 4242)
+
+
+@pytest.mark.parametrize(
+    ("busy", "expected"), [({0: 9, 1: 1, 2: 0}, 0), ({0: 9, 1: 1, 2: 10}, 0), ({0: 10, 1: 1, 2: 0}, 0.1)]
+)
+def test_only_strangers_on_the_workers_cores_count_as_other_load(busy, expected):
+    def snapshot(at, worker, ours, cpus):
+        return evidence.Snapshot(
+            at, {}, {-1: {1: (worker, [0])}}, worker, ours, 0, {cpu: (cpus[cpu], 0) for cpu in cpus}, {}
+        )
+
+    found = evidence.between(snapshot(0, 0, 0, dict.fromkeys(busy, 0)), snapshot(10, 9, 10, busy), 10)
+    assert (found["other_load_cores"], found["worker_utilisation"]) == (expected, 0.9)
+    assert found["prefix_cache_hits"] is None

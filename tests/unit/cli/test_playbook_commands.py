@@ -1,0 +1,51 @@
+"""The commands that drive playbooks, on this machine, without root or systemd."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture
+def fleet(local_host):
+    def run(*arguments):
+        host = {"ansible_connection": "local", "ansible_python_interpreter": sys.executable} | local_host.variables
+        (local_host.folder / "hosts.json").write_text(json.dumps({"all": {"hosts": {"here": host}}}))
+        argv = [Path(sys.executable).with_name("vllm-fleet"), *arguments, "-i", "hosts.json"]
+        return subprocess.run(argv, cwd=local_host.folder, capture_output=True, text=True)
+
+    return run
+
+
+def test_plan_changes_nothing_and_run_does_what_it_showed(fleet, local_host):
+    local_host.variables["fleet_models"]["gone"] = {"id": "/no/such/model"}
+    planned = fleet("plan", "--json", "--model", "tiny")
+    (host,) = json.loads(planned.stdout)
+    assert (planned.returncode, host["runs"], host["skipped"]) == (0, 1, [])
+    assert not local_host.paths.root.exists()
+    assert not (local_host.folder / "results").exists()
+
+    done = fleet("run")
+    (record,) = local_host.records()
+    (client,) = host["servers"][0]["clients"]
+    assert done.returncode == 1
+    assert "here: gone is skipped" in done.stderr
+    assert "1 of 1 runs finished" in done.stderr
+    assert "\x1b" not in done.stdout + done.stderr
+    assert record["server"]["argv"] == host["servers"][0]["argv"]
+    assert record["client"]["argv"][: len(client)] == client
+    assert "/no/such/model" in Path(done.stdout.rpartition("Report: ")[2].strip()).read_text()
+
+
+def test_a_typo_is_bad_input_and_touches_no_host(fleet, local_host):
+    done = fleet("run", "-e", "fleet_repeets=2")
+    assert done.returncode == 2
+    assert "Did you mean fleet_repeats?" in done.stderr
+    assert not local_host.paths.root.exists()
+
+
+def test_a_limit_that_matches_nothing_is_bad_input(fleet):
+    done = fleet("status", "-l", "nobody")
+    assert (done.returncode, "No host was selected" in done.stderr) == (2, True)

@@ -1,0 +1,135 @@
+"""This machine as a host with the stand-in for vLLM, planned and set up without Ansible so that tests are quick."""
+
+import importlib.util
+import json
+import os
+import socket
+import subprocess
+import sysconfig
+import venv
+from pathlib import Path
+
+from vllm_fleet.control.archive import agent_archive
+from vllm_fleet.hostpaths import HostPaths
+from vllm_fleet.plan.checks import paths_to_probe
+from vllm_fleet.plan.host import plan_host, with_installed_builds
+from vllm_fleet.plan.models import model_path
+from vllm_fleet.resources import resource
+from vllm_fleet.study.variables import load_study
+
+from tests.standin.files import SOURCE, write_model, write_sharegpt
+
+NOTHING_INSTALLED = {"foreign_root": False, "account": "absent", "missing_packages": [], "present": []}
+
+
+def ansible_module(name):
+    spec = importlib.util.spec_from_file_location(name, resource(f"playbooks/library/{name}.py"))
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def write_standin_venv(folder):
+    venv.create(folder, symlinks=True)
+    packages = next(folder.glob("lib/*/site-packages"))
+    (packages / "standin.pth").write_text(f"{SOURCE}\n{sysconfig.get_path('purelib')}\n")
+    (packages / "vllm-0.31.0+cpu.dist-info").mkdir()
+    (folder / "bin/vllm").write_text(f"#!{folder}/bin/python\nfrom vllm.entrypoints.cli.main import main\nmain()\n")
+    (folder / "bin/vllm").chmod(0o755)
+    return packages
+
+
+class LocalHost:
+    def __init__(self, folder: Path):
+        self.folder, self.paths = folder, HostPaths(folder / "root")
+        self.site_packages = write_standin_venv(folder / "venv")
+        write_model(folder / "model")
+        write_sharegpt(folder / "sharegpt.json", rows=40)
+        self.variables = {
+            "fleet_supervisor": "process",
+            "fleet_root": str(self.paths.root),
+            "fleet_results_dir": str(folder / "results"),
+            "fleet_port": free_port(),
+            "fleet_enforce_eager": True,
+            "fleet_builds": {"default": {"venv": str(folder / "venv")}},
+            "fleet_models": {"tiny": {"id": str(folder / "model")}},
+            "fleet_workloads": {"w": {"prompts": 4, "output_tokens": 4, "concurrency": 2, "warmups": 0}},
+        }
+
+    def plan(self, facts=None, installed=None, **changes):
+        study = load_study(self.variables | {f"fleet_{name}": value for name, value in changes.items()})
+        models = [
+            {"name": name, "id": model.id, "revision": model.revision, "path": model_path(model, self.paths)}
+            for name, model in study.models.items()
+        ]
+        found = ansible_module("fleet_facts").gather(
+            {
+                "root": str(self.paths.root),
+                "ports": [],
+                "paths": paths_to_probe(study),
+                "models": models,
+                "hf_token": None,
+                "download_env": {},
+            }
+        )
+        return plan_host("local", study, found | (facts or {}), NOTHING_INSTALLED | (installed or {}), self.paths)
+
+    def provision(self, **changes):
+        plan, paths = self.plan(**changes), self.paths
+        assert not plan["problems"]
+        for folder in (paths.config, paths.state, paths.home, paths.scratch):
+            folder.mkdir(parents=True, exist_ok=True)
+        for upload in plan["uploads"]:
+            Path(upload["folder"]).mkdir(parents=True, exist_ok=True)
+            Path(upload["dest"]).write_bytes(Path(upload["src"]).read_bytes())
+        make = ansible_module("fleet_build").make
+        plan = with_installed_builds(
+            plan, {name: make(build, plan["paths"], None, {}) for name, build in plan["builds"].items()}
+        )
+        paths.plan.write_text(json.dumps(plan))
+        paths.secrets.write_text(json.dumps({"hf_token": None, "download_env": {}, "hidden": []}))
+        paths.agent_archive.write_bytes(agent_archive())
+        paths.agent.write_text(
+            f'#!/bin/sh\nexec {self.folder}/venv/bin/python -I {paths.agent_archive} {paths.root} "$@"\n'
+        )
+        paths.agent.chmod(0o755)
+        if plan["subsets"]:
+            self.agent("subsets")
+
+    def agent(self, command, **arguments):
+        done = subprocess.run([self.paths.agent, command], input=json.dumps(arguments), capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    def wait(self):
+        status = {"state": "running", "stamp": None}
+        for _ in range(100):
+            if status["state"] != "running":
+                return status
+            status = self.agent("watch", study="default", have=[], stamp=status["stamp"], seconds=5)["status"]
+        raise AssertionError("the study did not end")
+
+    def run(self, **changes):
+        self.provision(**changes)
+        self.agent("launch")
+        return self.wait()
+
+    def records(self):
+        return [json.loads(path.read_text()) for path in sorted(self.paths.studies.glob("default/runs/*/record.json"))]
+
+    def processes(self):
+        """Those that run from this host's folder, the stand-in's workers included."""
+        found = []
+        for entry in Path("/proc").glob("[0-9]*"):
+            try:
+                if os.fsencode(self.folder) in (entry / "cmdline").read_bytes():
+                    found.append(int(entry.name))
+            except OSError:
+                continue
+        return found
