@@ -79,8 +79,9 @@ class Host:
             path.write_text(text)
 
     def path(self, name):
-        """Where this machine sees a file on the host's disk."""
-        return self.root / str(name).lstrip("/")
+        """Where this machine sees a file of the host's, with the host's own mounts while it runs."""
+        init = self._init()
+        return (Path(f"/proc/{init}/root") if init else self.root) / str(name).lstrip("/")
 
     def boot(self):
         for cgroup in self._cgroups:
@@ -95,7 +96,7 @@ class Host:
 
     def _accepts_logins(self):
         with suppress(OSError), socket.create_connection((self.address, SSH_PORT), timeout=5) as connection:
-            return connection.recv(4) == b"SSH-" and not Path(f"/proc/{self._init()}/root/run/nologin").exists()
+            return connection.recv(4) == b"SSH-" and not self.path("/run/nologin").exists()
         return False
 
     def wait_for_ssh(self):
@@ -110,17 +111,27 @@ class Host:
         return found
 
     def _init(self):
-        for pid in self.pids():
+        for pid in sorted(self.pids()):
             with suppress(OSError):
                 for line in Path(f"/proc/{pid}/status").read_text().splitlines():
                     if line.startswith("NSpid:") and line.split()[-1] == "1":
                         return pid
         return None
 
-    def run(self, *argv):
+    def processes(self):
+        """The name and command line of each process, by this machine's id for it."""
+        found = {}
+        for pid in self.pids():
+            with suppress(OSError):
+                name, argv = (Path(f"/proc/{pid}/{file}").read_text() for file in ("comm", "cmdline"))
+                found[pid] = (name.strip(), argv.replace("\0", " ").strip())
+        return found
+
+    def run(self, *argv, **options):
         """Run a command on the host as root. It needs no SSH, so it works while the link is cut."""
         environment = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
-        return run("nsenter", f"--target={self._init()}", "--mount", "--pid", "--uts", "--ipc", *argv, env=environment)
+        enter = ["nsenter", f"--target={self._init()}", "--mount", "--pid", "--uts", "--ipc"]
+        return run(*enter, *argv, env=environment, **options)
 
     def stop(self, clean=False):
         """Cut the power, or with `clean` let systemd shut down."""

@@ -19,7 +19,7 @@ _STOCK = "acl g++ libnuma1 libtcmalloc-minimal4t64 numactl python3-apt python3-d
 
 
 def run(*argv, **options):
-    done = subprocess.run([str(arg) for arg in argv], capture_output=True, text=True, check=False, **options)
+    done = subprocess.run([str(arg) for arg in argv], capture_output=True, errors="replace", check=False, **options)
     if done.returncode:
         raise RuntimeError(f"{' '.join(done.args)} exited {done.returncode}:\n{done.stdout}{done.stderr}")
     return done.stdout

@@ -1,0 +1,1 @@
+"""Molecule scenarios on systemd hosts. Each folder with a molecule.yml is one."""

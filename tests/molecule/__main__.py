@@ -1,0 +1,59 @@
+"""Run Molecule scenarios, each in a temporary lab of its own."""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from tests.hosts.lab import Lab
+from tests.hosts.tree import why_unavailable
+from tests.molecule.scenario import CHECKOUT, SCENARIOS, controller_environment
+
+
+def passes(name, keep):
+    folder = Path(tempfile.mkdtemp(prefix=f"fleet-{name}-"))
+    (folder / "inventory").mkdir()
+    environment = controller_environment() | {
+        "FLEET_TEST_LAB": str(folder),
+        "MOLECULE_EPHEMERAL_DIRECTORY": str(folder / "molecule"),
+        "MOLECULE_GLOB": str(SCENARIOS / "*/molecule.yml"),
+        # Keeps --limit from create and destroy, which run before and after there are hosts.
+        "MOLECULE_ANSIBLE_ARGS_STRICT_MODE": "1",
+    }
+    argv = ["molecule", "--base-config", SCENARIOS / "base.yml", "test", "--scenario-name", name]
+    argv += ["--no-command-borders", f"--destroy={'never' if keep else 'always'}"]
+    try:
+        return subprocess.run(argv, cwd=CHECKOUT, env=environment, stdin=subprocess.DEVNULL).returncode == 0
+    finally:
+        if keep:
+            print(f"Kept {folder}. Remove its hosts with: python -m tests.hosts down {folder}")
+        else:
+            Lab(folder).down()  # Molecule does not, when it is interrupted.
+            shutil.rmtree(folder)
+
+
+def main():
+    names = sorted(path.parent.name for path in SCENARIOS.glob("*/molecule.yml"))
+    parser = argparse.ArgumentParser(prog="python -m tests.molecule", description=__doc__)
+    parser.add_argument("scenarios", nargs="*", default=names, help=f"any of {', '.join(names)}; all by default")
+    parser.add_argument("--keep", action="store_true", help="leave the hosts running and the results in place")
+    args = parser.parse_args()
+    if reason := why_unavailable():
+        if os.environ.get("CI") == "true":
+            sys.exit(f"The Molecule scenarios may not be skipped in CI, but {reason}.")
+        print(f"SKIPPED the Molecule scenarios: {reason}.")
+        return 0
+    outcomes = []
+    for name in args.scenarios:
+        started = time.monotonic()
+        outcomes.append((name, passes(name, args.keep), time.monotonic() - started))
+    for name, passed, seconds in outcomes:
+        print(f"Scenario {name} {'passed' if passed else 'FAILED'} in {seconds:.0f} s")
+    return 0 if all(passed for _, passed, _ in outcomes) else 1
+
+
+sys.exit(main())

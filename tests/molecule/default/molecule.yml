@@ -1,0 +1,4 @@
+---
+# The steps are in ../base.yml, and the hosts and study in inventory.yml.
+scenario:
+  name: default

@@ -1,0 +1,36 @@
+"""The storm's model is gated, and its controller runs with -vvv and a dummy HF_TOKEN."""
+
+import pytest
+
+from tests.molecule.faults.hub import COMMIT, TOKEN
+from tests.molecule.faults.storm import STUDY
+from tests.molecule.stored import ROOT, runs_in
+
+
+def test_the_token_opened_the_gated_model(lab, storm):
+    assert {run.record["model"]["revision"] for run in runs_in(lab.results / STUDY / "beta")} == {COMMIT}
+
+
+def test_the_token_is_in_no_output_or_result(lab, storm):
+    assert "SSH: EXEC" in storm.command.output
+    files = [file for folder in (lab.logs, lab.results) for file in folder.rglob("*") if file.is_file()]
+    assert [file for file in files if TOKEN.encode() in file.read_bytes()] == []
+
+
+def test_the_token_is_in_no_command_line_or_environment(storm):
+    for expected in (b"site.yml", b"vllm\0serve", b"VLLM_CPU_KVCACHE_SPACE=", b"\0download\0"):
+        assert any(expected in text for text in storm.process_texts), "the watcher missed what it should have seen"
+    assert [text for text in storm.process_texts if TOKEN.encode() in text] == []
+
+
+@pytest.mark.parametrize("name", ["alpha", "beta"])
+def test_the_token_is_in_one_private_file_on_a_host(lab, storm, name):
+    host, secrets = lab[name], f"{ROOT}/config/secrets.json"
+    folders = ["/etc", "/home", "/root", "/run", "/srv", "/tmp", "/var/lib/systemd", "/var/log", "/var/tmp", ROOT]
+    # On standard input, or this search would itself put the token in a process list.
+    found = host.run("grep", "-rlF", "--devices=skip", "--file=-", *folders, input=TOKEN)
+    assert found.split() == [secrets]
+    assert host.run("stat", "--format=%a %U", secrets).strip() == "600 root"
+    journal = host.run("journalctl", "--all", "--output=export")
+    assert "fleet_facts" in journal
+    assert TOKEN not in journal

@@ -1,0 +1,10 @@
+---
+- name: Create the scenario's hosts
+  hosts: localhost
+  gather_facts: false
+  tasks:
+    - name: Run the lab's create step
+      ansible.builtin.command:
+        argv: ["{{ ansible_playbook_python }}", -m, tests.molecule.scenario, create]
+        chdir: "{{ lookup('env', 'MOLECULE_PROJECT_DIRECTORY') }}"
+      changed_when: true
