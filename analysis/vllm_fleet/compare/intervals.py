@@ -1,7 +1,6 @@
 """Welch intervals on log values, shown as ratios. docs/statistics.md has the method."""
 
 import math
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -93,13 +92,15 @@ def holm(p_values: Sequence[float]) -> set[int]:
 def _variance_terms(points: Sequence[Samples]) -> list[tuple[float, int]]:
     """The independent parts of the variance of one side's mean, each with its degrees of freedom."""
     terms = []
-    by_start: dict[str, float] = defaultdict(float)
+    by_start: dict[str, float] = {}
     for samples in points:
         centre, scale = mean(samples), len(points) * math.sqrt(len(samples) * (len(samples) - 1))
-        deviations = {start: (value - centre) / scale for start, value in samples.items()}
-        terms.append((sum(each**2 for each in deviations.values()), len(samples) - 1))
-        for start, deviation in deviations.items():
-            by_start[start] += deviation
+        squares = 0.0
+        for start, value in samples.items():
+            deviation = (value - centre) / scale
+            squares += deviation * deviation
+            by_start[start] = by_start.get(start, 0) + deviation
+        terms.append((squares, len(samples) - 1))
     if len(by_start) == sum(map(len, points)):
         return terms
     # One server start measured several load points, and a slow start is slow at all of them.

@@ -14,6 +14,7 @@ from vllm_fleet.textfiles import read_text
 _HOW = "Give one host and its hourly price a line, as in `arm1,1.25` or `arm1: 1.25`."
 _PRICE = re.compile(r"([$€£]?)\s*([0-9]*[.,]?[0-9]+(?:[eE][-+]?[0-9]+)?)\s*([$€£]?)")
 _PRICE_COLUMN = re.compile(r"price|cost|hour|usd|eur", re.IGNORECASE)
+_NOT_HOURLY = re.compile(r"month|year|annual|week|day|daily|minute|second|cents", re.IGNORECASE)
 _HOST_COLUMNS = ("host", "hostname", "host name", "host_name", "name", "instance")
 
 
@@ -69,18 +70,26 @@ def _table(content: str) -> Iterator[tuple[int, str, str]]:
     delimiter = max("\t;|,", key=lambda each: sum(each in line for line in lines))
     parsed = enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1)
     rows = [(line, [cell.strip() for cell in cells]) for line, cells in parsed if any(cell.strip() for cell in cells)]
+    first_price = next((index for index, (_, cells) in enumerate(rows) if any(map(_PRICE.fullmatch, cells))), 0)
     host_column, price_column, width = 0, 1, 2
-    for index, (_, cells) in enumerate(rows):
-        if any(_PRICE.fullmatch(cell) for cell in cells):
-            break
-        priced = [column for column, cell in enumerate(cells) if _PRICE_COLUMN.search(cell)]
-        named = [column for column, cell in enumerate(cells) if cell.lower() in _HOST_COLUMNS]
-        if len(priced) == 1 and (named or (len(cells) == 2 and all(cells))):
-            # A header. What is above it is a title.
-            host_column, price_column, width = named[0] if named else 1 - priced[0], priced[0], len(cells)
-            rows = [row for row in rows[index + 1 :] if row[1] != cells]
+    for index in reversed(range(first_price)):
+        if columns := _columns(header := rows[index][1]):
+            # What is above the header is a title.
+            (host_column, price_column), width = columns, len(header)
+            rows = [row for row in rows[index + 1 :] if row[1] != header]
             break
     for line, cells in rows:
         if len(cells) <= max(host_column, price_column) or any(cells[width:]):
             raise ValueError(f"line {line} does not have a host and one price")
         yield line, cells[host_column], cells[price_column]
+
+
+def _columns(header: list[str]) -> tuple[int, int] | None:
+    """Where the host and the price are, if this row is a header."""
+    priced = [column for column, cell in enumerate(header) if _PRICE_COLUMN.search(cell)]
+    named = [column for column, cell in enumerate(header) if cell.lower() in _HOST_COLUMNS]
+    if len(priced) != 1 or not (named or (len(header) == 2 and all(header))):
+        return None
+    if _NOT_HOURLY.search(header[priced[0]]):
+        raise ValueError(f"the prices under {header[priced[0]]!r} are not hourly, in whole currency")
+    return named[0] if named else 1 - priced[0], priced[0]

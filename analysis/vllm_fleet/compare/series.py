@@ -9,7 +9,7 @@ from functools import cached_property
 
 from vllm_fleet.compare.intervals import Samples, mean
 from vllm_fleet.compare.variants import DEFAULT_VARIANT, Labels, label_runs
-from vllm_fleet.compare.workloads import WORK_TOLERANCE, resolve_workloads
+from vllm_fleet.compare.workloads import WORK_TOLERANCE, differing, resolve_workloads
 from vllm_fleet.results.run import Load, Run, Workload
 
 _TOKEN_TOTALS = ("total_input_tokens", "total_output_tokens")
@@ -21,6 +21,7 @@ class Point:
     load: Load
     runs: list[Run] = field(default_factory=list)
     _samples: dict[str, Samples] = field(default_factory=dict)
+    _means: dict[str, float | None] = field(default_factory=dict)
 
     def samples(self, metric: str) -> Samples:
         """Logs by server start: runs that shared a start are averaged into one sample."""
@@ -34,8 +35,11 @@ class Point:
 
     def mean(self, metric: str) -> float | None:
         """Geometric, so that the ratio of two means is the ratio that a comparison gives."""
-        samples = self.samples(metric)
-        return float(f"{math.exp(mean(samples)):.13g}") if samples else None
+        if metric not in self._means:
+            samples = self.samples(metric)
+            # Rounded, so that the mean of equal values is that value.
+            self._means[metric] = float(f"{math.exp(mean(samples)):.13g}") if samples else None
+        return self._means[metric]
 
     def per_request(self, total: str) -> float | None:
         tokens, completed = self.mean(total), self.mean("completed")
@@ -84,19 +88,17 @@ class Series:
         return " as ".join(part for part in (self.labels.precision, self.example.dtype) if part)
 
     @cached_property
-    def fact_values(self) -> dict[str, list[str]]:
-        values: dict[str, dict[str, None]] = defaultdict(dict)
-        for facts in {id(run.facts): run.facts for run in self.runs}.values():
-            for key, value in facts.items():
-                values[key][value] = None
-        return {key: sorted(found) for key, found in values.items()}
+    def mixed_facts(self) -> dict[str, list[str]]:
+        """Those on which its own runs disagree, such as a kernel that was upgraded between repeats."""
+        distinct = {id(run.facts): run.facts for run in self.runs}.values()
+        return {key: sorted({facts.get(key, "not recorded") for facts in distinct}) for key in differing(distinct)}
 
     @cached_property
     def facts(self) -> dict[str, str]:
-        facts = {key: " or ".join(values[:3]) + "…" * (len(values) > 3) for key, values in self.fact_values.items()}
+        mixed = {key: " or ".join(values[:3]) + "…" * (len(values) > 3) for key, values in self.mixed_facts.items()}
         host = self.example.host
         known = {"model id": self.example.model, "CPU": host.cpu, "physical cores": host.physical_cores}
-        return {key: str(value) for key, value in known.items() if value} | facts
+        return {key: str(value) for key, value in known.items() if value} | {**self.example.facts} | mixed
 
 
 @dataclass(eq=False)

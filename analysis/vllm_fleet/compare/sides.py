@@ -1,6 +1,6 @@
 """`vllm-fleet compare`: reads two sides, pairs like with like, and asks the gate."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -22,7 +22,7 @@ _MAX_CHANGES = 12
 @dataclass
 class Side:
     runs: list[Run]
-    unreadable: list[str] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
 
 
 def read_side(argument: str) -> Side:
@@ -33,7 +33,10 @@ def read_side(argument: str) -> Side:
         raise FleetError(f"{argument}: does not exist. Give a result file, a folder, or FOLDER:build=NAME.")
     results = load_results([Path(argument[:cut])])
     runs = select(results.runs, argument[cut + 1 :]) if cut < len(argument) and results.runs else results.runs
-    return Side(runs, [f"{each.path}: {each.cause}" for each in results.unread if not each.harmless])
+    remarks = [f"not read: {each.path}: {each.cause}" for each in results.unread if not each.harmless]
+    if missing := Counter(study.host.name for study, _ in results.missing()):
+        remarks += [f"the study is incomplete: {host} lacks {count} planned runs" for host, count in missing.items()]
+    return Side(runs, remarks)
 
 
 def _exists(path: str) -> bool:
@@ -48,7 +51,7 @@ def compare_sides(baseline: Side, candidate: Side, tolerance: float = DEFAULT_TO
         raise FleetError(f"--tolerance {tolerance:g}: give a percentage from 0 up to 100, such as 5.")
     old, new = ([_as_repeat(run) for run in side.runs if run.kind == "serve"] for side in (baseline, candidate))
     outcome = _without_suspects(_compare(old, new, tolerance), old, new, tolerance)
-    if outcome.verdict == "pass" and (shared := {_identity(run) for run in old} & {_identity(run) for run in new}):
+    if outcome.verdict == "pass" and (shared := {run.identity for run in old} & {run.identity for run in new}):
         doubt = f"{len(shared)} runs are on both sides, and a run proves nothing against itself: check the two sides"
         outcome = replace(outcome, verdict="inconclusive", reasons=[doubt])
     elif any(run.imported for run in old) and {run.sample for run in old} & {run.sample for run in new}:
@@ -57,7 +60,7 @@ def compare_sides(baseline: Side, candidate: Side, tolerance: float = DEFAULT_TO
         )
 
     for name, side in (("baseline", baseline), ("candidate", candidate)):
-        outcome.notes += [f"{name}: not read: {each}" for each in side.unreadable]
+        outcome.notes += [f"{name}: {remark}" for remark in side.remarks]
         for run in side.runs:
             if run.status != "valid":
                 treatment = "excluded" if run.status == "invalid" else "suspect"
@@ -83,14 +86,6 @@ def _without_suspects(outcome: Outcome, old: Sequence[Run], new: Sequence[Run], 
     return replace(outcome, verdict="inconclusive", reasons=[doubt, *outcome.reasons])
 
 
-def _identity(run: Run) -> tuple[object, ...]:
-    return (
-        (run.path.resolve(), run.entry)
-        if run.imported
-        else (run.sample, run.key, run.started, run.metrics.get("duration"))
-    )
-
-
 def _as_repeat(run: Run) -> Run:
     """Other tools' files of one model, workload and load point are repeats, whatever their names and folders."""
     if not run.imported:
@@ -114,7 +109,7 @@ def _compare(baseline: Sequence[Run], candidate: Sequence[Run], tolerance: float
     for group in old:
         if other := unmatched.pop(group.key, None):
             pairs += _pair_series(group, other, gaps, notes)
-        else:
+        elif not all(run.dropped for series in group.series for run in series.runs):
             nearest = min(new, key=lambda other: len(differing([group.description, other.description])))
             changes = "; ".join(describe_changes(group.description, nearest.description))
             gaps.append(f"{group.title}: the candidate has nothing like it. Its nearest differs in {changes}")
@@ -122,6 +117,10 @@ def _compare(baseline: Sequence[Run], candidate: Sequence[Run], tolerance: float
     for pair in pairs:
         gaps += _load_gaps(pair)
         notes += _notes(pair)
+    if not pairs and not gaps:
+        gaps.append(
+            "the baseline has only runs that its study no longer asks for, and the candidate has none like them"
+        )
     outcome = judge(pairs, tolerance, gaps)
     outcome.notes = notes
     return outcome
@@ -161,8 +160,8 @@ def _current(group: Group, notes: list[str]) -> list[Series]:
 
 def _load_gaps(pair: Pair) -> list[str]:
     gaps = []
-    for load in pair.baseline.points:
-        if load not in pair.candidate.points:
+    for load, point in pair.baseline.points.items():
+        if load not in pair.candidate.points and not all(run.dropped for run in point.runs):
             others = ", ".join(f"{other} with {other.prompts or 'unknown'} prompts" for other in pair.candidate.points)
             wanted = f"{load} with {load.prompts or 'unknown'} prompts"
             gaps.append(f"{name_pair(pair)}: the candidate has no usable run at {wanted}; it has {others}")
@@ -182,8 +181,6 @@ def _notes(pair: Pair) -> list[str]:
     if extra := [str(load) for load in pair.candidate.points if load not in pair.loads]:
         notes.append(f"only the candidate has {', '.join(extra)}, which was not judged")
     for name, series in (("baseline", pair.baseline), ("candidate", pair.candidate)):
-        if mixed := [
-            key for key, found in series.fact_values.items() if len(found) > 1 and not PER_RUN_KEY.search(key)
-        ]:
+        if mixed := [key for key in series.mixed_facts if not PER_RUN_KEY.search(key)]:
             notes.append(f"the {name}'s repeats differ among themselves in {', '.join(mixed[:_MAX_CHANGES])}")
     return [f"{name_pair(pair)}: {note}" for note in notes]

@@ -49,7 +49,9 @@ def _label_ours(runs: Sequence[Run]) -> dict[Run, Labels]:
     labelled: dict[Run, Labels] = {}
     for labels, by_version in versions.items():
         current, *earlier = sorted(
-            by_version.values(), key=lambda same: max((run.planned, run.started or "") for run in same), reverse=True
+            by_version.values(),
+            key=lambda same: max((not run.dropped, run.started or "") for run in same),
+            reverse=True,
         )
         labelled |= dict.fromkeys(current, labels)
         marks = [short_fingerprint(same[0]) for same in earlier]

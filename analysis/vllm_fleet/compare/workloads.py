@@ -39,8 +39,8 @@ def resolve_workloads(runs: Sequence[Run]) -> dict[Run, Workload]:
 def differing(descriptions: Iterable[Mapping[str, str]]) -> list[str]:
     """The keys on which the descriptions disagree, in their own order."""
     listed = list(descriptions)
-    keys = dict.fromkeys(key for each in listed for key in each)
-    return [key for key in keys if any(each.get(key) != listed[0].get(key) for each in listed)]
+    changed = {key for each in listed[1:] for key, _ in each.items() ^ listed[0].items()}
+    return list(dict.fromkeys(key for each in listed for key in each if key in changed))
 
 
 def describe_changes(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:

@@ -58,6 +58,7 @@ def _name(entry: Entry) -> str:
 
 def _answer(each: GroupFindings, findings: Findings) -> Iterator[tuple[str, str]]:
     title, slo = each.group.title, findings.question.slo
+    scope = f" for {title}" if len(findings.groups) > 1 else ""
     if ranking := each.fastest:
         leader = ranking.leader
         result = f"{_name(leader)}, {figure(leader.score)} output tokens/s at {each.group.name_load(leader.point.load)}"
@@ -68,9 +69,9 @@ def _answer(each: GroupFindings, findings: Findings) -> Iterator[tuple[str, str]
         amount = figure(leader.cost_per_million_tokens)
         cost = f"{_name(leader)}, {amount} per million output tokens at {leader.point.load}"
         absent = "no price, or not within the SLO" if slo else "no price"
-        yield f"Cheapest {f'within {slo}' if slo else 'with no SLO'}", f"{cost}.{_margin(ranking, absent)}"
+        yield f"Cheapest {f'within {slo}' if slo else 'with no SLO'}{scope}", f"{cost}.{_margin(ranking, absent)}"
     elif slo:
-        yield f"Within {slo}", _within_slo(each)
+        yield f"Within {slo}{scope}", _within_slo(each)
 
 
 def _within_slo(each: GroupFindings) -> str:
@@ -135,6 +136,9 @@ def _doubts(findings: Findings) -> Iterator[str]:
     if wide := [(series, point) for series, point in points if (point.spread("output_throughput") or 0) > _WIDE_SPREAD]:
         where = some(f"{series.name} at {point.load}" for series, point in wide)
         yield f"repeats differ by more than {_WIDE_SPREAD:.0%} for {where}. Look for a warm cache or a busy host."
+    if mixed := [series for series, _ in points if not series.example.imported and series.mixed_facts]:
+        changed = some(key for series in mixed for key in series.mixed_facts)
+        yield f"{changed} changed between the runs of {some(series.name for series in mixed)}."
     capacities = [capacity for each in findings.groups for capacity in each.capacities]
     if thin := [each.series.name for each in capacities if each.attainment and each.attainment.too_few]:
         yield f"too few requests to be sure of the SLO's percentile for {some(thin)}."

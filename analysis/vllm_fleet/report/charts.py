@@ -11,8 +11,10 @@ import matplotlib
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_svg import FigureCanvasSVG
+from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure as Drawing
 
+from vllm_fleet.compare.pairs import Pair
 from vllm_fleet.compare.series import Group, Series
 from vllm_fleet.report.findings import Findings, GroupFindings
 from vllm_fleet.report.page import Figure
@@ -66,8 +68,10 @@ def _wanted(each: GroupFindings) -> Iterator[tuple[str, str, Callable[[str], Dra
     if sum(len(series.points) for series in shown) > 1:
         yield "throughput", f"Throughput against load{cut}", partial(_throughput, group, shown)
         yield "latency", f"Latency against throughput{cut}", partial(_latency, shown)
-    if any(pair.at("output_throughput", load) for pair in each.pairs for load in pair.loads):
-        yield "speedup", "Speed-up over the baseline", partial(_speedup, each)
+    usable = [pair for pair in each.pairs if any(pair.at("output_throughput", load) for load in pair.loads)]
+    for axis in dict.fromkeys(pair.axis for pair in usable):
+        pairs = [pair for pair in usable if pair.axis == axis]
+        yield f"speedup-{axis}", f"Speed-up by {axis}", partial(_speedup, group, pairs)
     if each.cheapest:
         yield "cost", "Cost", partial(_cost, each)
 
@@ -172,33 +176,41 @@ def _bars(title: str, names: Sequence[str], height: float, below: float) -> tupl
     return drawing, axes
 
 
-def _speedup(each: GroupFindings, title: str) -> Drawing:
-    usable = [pair for pair in each.pairs if any(pair.at("output_throughput", load) for load in pair.loads)]
-    loads = [load for load in each.group.loads if any(load in pair.loads for pair in usable)][-_MAX_SERIES:]
+def _bar(y: float, length: float, thickness: float) -> list[tuple[float, float]]:
+    top, bottom = y - thickness / 2, y + thickness / 2
+    return [(0, top), (length, top), (length, bottom), (0, bottom)]
+
+
+def _speedup(group: Group, usable: Sequence[Pair], title: str) -> Drawing:
+    loads = [load for load in group.loads if any(load in pair.loads for pair in usable)][-_MAX_SERIES:]
     pairs = usable[: min(_MAX_SERIES, _MAX_BARS // len(loads))]
     if len(pairs) < len(usable):
         title = f"{title} (the first {len(pairs)} of {len(usable)})"
     names = [f"{_label(pair.candidate.name)}\nover {_label(pair.baseline.name)}" for pair in pairs]
     drawing, axes = _bars(title, names, len(pairs) * (0.17 * max(len(loads), 2) + 0.15), 0.55)
     thickness, reach = 0.8 / len(loads), 1.0
+    bars, colours, whiskers = [], [], []
     for slot, load in enumerate(loads):
         for row, pair in enumerate(pairs):
             if load not in pair.loads or not (ratio := pair.at("output_throughput", load)):
                 continue
             y = row - 0.4 + thickness * (slot + 0.5)
             unlike = load in pair.unlike_loads
-            colour = "#bbbbbb" if unlike or ratio.tied else "#56B4E9" if ratio.value > 1 else "#E69F00"
-            axes.barh(y, ratio.value, thickness * 0.85, color=colour)
+            colours.append("#bbbbbb" if unlike or ratio.tied else "#56B4E9" if ratio.value > 1 else "#E69F00")
+            bars.append(_bar(y, ratio.value, thickness * 0.85))
             low, high = ratio.interval or (ratio.value, ratio.value)
             end = min(high, ratio.value * 2)  # Two repeats can give an interval that would flatten every bar.
             if ratio.interval:
-                axes.plot([low, end], [y, y], color="black", linewidth=1, marker="|" if end == high else "")
+                whiskers.append([(low, y), (end, y)])
+                whiskers += [[(x, y - thickness / 4), (x, y + thickness / 4)] for x in (low, high) if x <= end]
             remark = (
                 ", different work" if unlike else ", tied" if ratio.tied else "" if ratio.interval else ", no interval"
             )
             remark += (f", up to {high:.1f}x" if end < high else "") + SUSPECT_MARK * pair.suspect(load)
             axes.text(end, y, f"\u00a0 {ratio.value:.2f}x at {_label(str(load), 24)}{remark}", size=8, va="center")
             reach = max(reach, end)
+    axes.add_collection(PolyCollection(bars, facecolors=colours))
+    axes.add_collection(LineCollection(whiskers, colors="black", linewidths=1))
     axes.axvline(1, color="#555555", linewidth=1, linestyle=":")
     axes.set(xlim=(0, reach * 1.75), xlabel="Output tokens/s over the baseline's (lines: 95% interval)")
     return drawing

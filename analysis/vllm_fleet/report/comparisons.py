@@ -1,13 +1,13 @@
 """The tables that put two series side by side."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from vllm_fleet.compare.gate import Outcome
 from vllm_fleet.compare.pairs import Pair
 from vllm_fleet.compare.workloads import WORK_TOLERANCE
 from vllm_fleet.report.findings import GroupFindings
 from vllm_fleet.report.measurements import load_cell
-from vllm_fleet.report.page import Block, Cell, Heading, Paragraph, Table
+from vllm_fleet.report.page import Block, Cell, Figure, Heading, Paragraph, Table
 from vllm_fleet.report.wording import NO_QUALITY, SUSPECT_MARK, percent, ratio_cell, some, span
 from vllm_fleet.results.run import Load
 
@@ -26,7 +26,7 @@ _TITLES = {
 }
 
 
-def comparison_sections(each: GroupFindings) -> Iterator[Block]:
+def comparison_sections(each: GroupFindings, figures: Mapping[str, Figure]) -> Iterator[Block]:
     if len(each.group.series) > 1 and not each.pairs:
         yield Paragraph("No two servers differ in only one of host, build, precision and variant.")
     for axis, title in _TITLES.items():
@@ -41,6 +41,8 @@ def comparison_sections(each: GroupFindings) -> Iterator[Block]:
                 "the ratio is shown, but names no winner."
             )
         yield Table([_summary_row(pair, each.verdicts.get(pair)) for pair in pairs])
+        if figure := figures.get(f"speedup-{axis}"):
+            yield figure
         if rows := [_load_row(pair, load) for pair in pairs for load in pair.loads]:
             yield Table(rows)
 

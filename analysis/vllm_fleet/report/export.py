@@ -7,6 +7,8 @@ from dataclasses import asdict
 from typing import Any
 
 import pandas as pd
+from pandas.api.types import infer_dtype
+from pydantic_core import to_json
 
 from vllm_fleet.compare.capacity import Capacity, run_goodput
 from vllm_fleet.compare.gate import Outcome
@@ -34,8 +36,10 @@ def run_rows(findings: Findings) -> list[_Json]:
 def runs_csv(rows: Sequence[_Json]) -> bytes:
     # As objects, a count in a column with gaps stays a whole number.
     table = pd.DataFrame(rows, dtype=object) if rows else pd.DataFrame(columns=["source", "host", "model", "status"])
-    table = table.map(_as_spreadsheet_text).rename(columns=_as_spreadsheet_text)
-    return table.to_csv(index=False, lineterminator="\n").encode()
+    for name in table.columns:
+        if infer_dtype(table[name]) not in ("floating", "integer", "mixed-integer-float", "empty"):
+            table[name] = table[name].map(_as_spreadsheet_text)
+    return table.rename(columns=_as_spreadsheet_text).to_csv(index=False, lineterminator="\n").encode()
 
 
 def _as_spreadsheet_text(value: Any) -> Any:
@@ -70,7 +74,10 @@ def report_json(findings: Findings, answer: Sequence[str], rows: Sequence[_Json]
             for each in results.unread
         ],
     }
-    return (json.dumps(document) + "\n").encode()
+    try:
+        return to_json(document) + b"\n"
+    except ValueError:  # A name that is not valid Unicode, which only the slower encoder can escape.
+        return json.dumps(document).encode() + b"\n"
 
 
 def _group(each: GroupFindings, findings: Findings) -> _Json:

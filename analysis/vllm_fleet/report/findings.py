@@ -57,7 +57,7 @@ class Findings:
         self.results, self.question = results, question
         self._out = str(out.resolve())
         self._out_is_linked = self._out != str(out.absolute())
-        self._relative: dict[Path, str] = {}
+        self._relative: dict[str, str] = {}
         self.missing = results.missing()
         self._terms = self._baseline_terms()
         usable = [run for run in results.runs if run.status != "invalid"]
@@ -89,9 +89,9 @@ class Findings:
 
     def relative(self, path: Path) -> str:
         """From the report's folder, so that links work and the bytes do not depend on the working directory."""
-        if path not in self._relative:
-            self._relative[path] = os.path.relpath(path.resolve() if self._out_is_linked else path, self._out)
-        return self._relative[path]
+        if (name := str(path)) not in self._relative:
+            self._relative[name] = os.path.relpath(path.resolve() if self._out_is_linked else name, self._out)
+        return self._relative[name]
 
     def source(self, run: Run) -> str:
         return run.source_at(self.relative(run.path))

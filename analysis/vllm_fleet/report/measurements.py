@@ -54,7 +54,7 @@ def hosts_section(findings: Findings) -> Iterator[Block]:
                 "Architecture": host.architecture,
                 "Physical cores": number(host.physical_cores),
                 "NUMA nodes": number(host.numa_nodes),
-                "Memory GiB": number(host.memory_gib),
+                "Memory GiB": number(round(host.memory_gib) if host.memory_gib else None),
                 "Features": " ".join(host.features) if host.features else None,
                 "OS": host.os,
                 "Price an hour": number(findings.question.prices.get(host.name or "")),
@@ -63,7 +63,7 @@ def hosts_section(findings: Findings) -> Iterator[Block]:
         ]
     )
     columns = ("Build", "vLLM", "Source", "torch", "transformers")
-    if rows := [(host, build) for host in hosts for build in builds[host] if any(build)]:
+    if rows := [(host, build) for host in hosts for build in sorted(builds[host], key=str) if any(build)]:
         yield Table([{"Host": host.name, **dict(zip(columns, build, strict=True))} for host, build in rows])
     if any(run.imported for run in findings.results.runs):
         yield Paragraph(

@@ -15,7 +15,7 @@ from vllm_fleet.results.values import printable
 UNKNOWN = "n/a"
 # An underscore inside a word, as in arm_hosts, is not markup.
 _MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[#+=-](?![0-9])|(?<=^[0-9])[.)](?= )|#$")
-_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+_TAG_START = re.compile(r"<(?![0-9=])")  # The sign in p95<3s starts no tag.
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +73,8 @@ def _cell(content: Cell | str | None) -> Cell:
 
 @lru_cache(maxsize=4096)
 def as_markdown(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", printable(text).strip()).translate(_ENTITIES)
+    escaped = _MARKUP.sub(r"\\\g<0>", printable(text).strip())
+    return _TAG_START.sub("&lt;", escaped.replace("&", "&amp;").replace(">", "&gt;"))
 
 
 def render(template: str, blocks: Sequence[Block]) -> bytes:

@@ -1,6 +1,8 @@
 """Puts the report together and writes its files."""
 
+import gc
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,6 +40,19 @@ class ReportSummary:
     changed: bool
 
 
+@contextmanager
+def _without_cycle_collection() -> Iterator[None]:
+    """Nearly all that a report builds stays alive, so the collector would only walk it again and again."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_without_cycle_collection()
 def write_report(
     paths: list[Path],
     out: Path,
@@ -85,8 +100,7 @@ def _body(findings: Findings) -> Iterator[Block]:
             yield Paragraph("This report has reached its limit of charts. Report on fewer results to get these.")
         yield from (figures[kind] for kind in ("throughput", "latency") if kind in figures)
         yield measurements.measurements_table(each.group, findings)
-        yield from (figures[kind] for kind in ("speedup",) if kind in figures)
-        yield from comparison_sections(each)
+        yield from comparison_sections(each, figures)
         yield from capacity_section(each, findings.question)
         yield from (figures[kind] for kind in ("cost",) if kind in figures)
     yield from measurements.workloads_section(findings)

@@ -12,7 +12,7 @@ from vllm_fleet.results.run import Unread
 # A report is usually written into the folder that it reads.
 REPORT_FORMAT = "vllm-fleet-report"
 CHART_FOLDER = "charts"
-CHART_NAME = re.compile(r"(throughput|latency|speedup|cost)-[0-9a-f]{8}\.svg")
+CHART_NAME = re.compile(r"(throughput|latency|speedup-[a-z]+|cost)-[0-9a-f]{8}\.svg")
 _REPORT_FILES = {"report.md", "report.html", "runs.csv"}
 
 

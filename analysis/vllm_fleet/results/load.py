@@ -1,6 +1,7 @@
 """Reads every result under some paths. One bad file never stops the rest."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -67,10 +68,16 @@ def load_results(paths: Sequence[Path]) -> Results:
 def _relate_to_plans(results: Results) -> None:
     planned = {(study.study, study.host.name, each.key) for study in results.studies for each in study.planned}
     sound = {(run.study, run.host.name, run.key) for run in results.runs if run.status != "invalid"}
+    by_server: dict[tuple[str | None, ...], list[Run]] = defaultdict(list)
     for run in results.runs:
         if not run.imported:
-            run.planned = (run.study, run.host.name, run.key) in planned
-            run.retried = run.status == "invalid" and (run.study, run.host.name, run.key) in sound
+            by_server[run.study, run.host.name, run.model_name, run.build, run.variant].append(run)
+    for runs in by_server.values():
+        keys = {run: (run.study, run.host.name, run.key) for run in runs}
+        still_planned = not planned.isdisjoint(keys.values())
+        for run, key in keys.items():
+            run.dropped = still_planned and key not in planned
+            run.retried = run.status == "invalid" and key in sound
 
 
 class _Reader:
@@ -78,7 +85,6 @@ class _Reader:
         self.results = Results()
         self._files: set[tuple[int, int]] = set()
         self._records: dict[tuple[Any, ...], Run] = {}
-        self._facts: dict[int, Any] = {}
 
     def read_folder(self, folder: Folder) -> None:
         if "record.json" in folder.beside and self._read_run_folder(folder.path):
@@ -111,11 +117,8 @@ class _Reader:
             # Without the record, result.json must not pass as a valid run of another tool.
             self._list(path, error)
             return True
-        first = self._records.setdefault((run.sample, run.key, run.attempt, run.started), run)
+        first = self._records.setdefault(run.identity, run)
         if first is run:
-            # Thousands of runs share a few package lists.
-            same = self._facts.setdefault(hash(tuple(run.facts.values())), run.facts)
-            run.facts = same if same == run.facts else run.facts
             self.results.runs.append(run)
         else:
             self._list(folder, "it is a copy of a run that was already read", harmless=True)

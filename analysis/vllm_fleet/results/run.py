@@ -110,7 +110,7 @@ class Run:
     attempt: int | None = None
     fingerprint: str | None = None
     evidence: Mapping[str, Any] | None = None
-    planned: bool = False  # The study's latest launch asks for it.
+    dropped: bool = False  # The study's latest launch still has its server, but no longer asks for this run.
     retried: bool = False  # It is invalid, and another attempt succeeded.
 
     @property
@@ -120,6 +120,13 @@ class Run:
     @property
     def source(self) -> str:
         return self.source_at(str(self.path))
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """Equal if this is the very same run, reached by another path."""
+        if self.imported:
+            return self.path.resolve(), self.entry
+        return self.sample, self.key, self.attempt, self.started, self.metrics.get("duration")
 
     @property
     def lost_requests(self) -> int:

@@ -2,18 +2,22 @@
 
 import shlex
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, ValidationError, field_validator
+from pydantic_core import from_json, to_json
 
-from vllm_fleet.results.documents import read_documents
+from vllm_fleet.results.documents import read_own_result
 from vllm_fleet.results.run import OUR_TOOL, Host, Load, Run, Status, UnreadableError, Workload
 from vllm_fleet.results.serve import check_requests, take_figures
-from vllm_fleet.results.values import text
+from vllm_fleet.results.values import number, text
 
 RUN_FORMAT, STUDY_FORMAT = "vllm-fleet-run", "vllm-fleet-study"
 FORMAT_VERSION = 1
+# Thousands of runs share a few commands, workloads and package lists, so each is worked out once.
+_quote = lru_cache(maxsize=4096)(shlex.quote)
 
 
 class _Build(BaseModel):
@@ -22,7 +26,7 @@ class _Build(BaseModel):
     source: str | None = None
     sha256: str | None = None
     python: str | None = None
-    packages: dict[str, str | None] | None = None
+    packages: dict[str, Any] | None = None
 
 
 class _Model(BaseModel):
@@ -38,8 +42,8 @@ class _Command(BaseModel):
     env: dict[str, str] | None = None
 
     def line(self) -> str | None:
-        variables = [f"{name}={shlex.quote(value)}" for name, value in (self.env or {}).items()]
-        return " ".join([*variables, shlex.join(self.argv)]) if self.argv else None
+        variables = [f"{name}={_quote(value)}" for name, value in (self.env or {}).items()]
+        return " ".join([*variables, *map(_quote, self.argv)]) if self.argv else None
 
 
 class _Server(_Command):
@@ -90,6 +94,13 @@ class _Record(BaseModel):
     status: Status
     reasons: list[str] = []
 
+    @field_validator("load")
+    @classmethod
+    def _above_zero(cls, load: Load) -> Load:
+        if not number(load.value):
+            raise ValueError("its value should be a number above zero")
+        return load
+
 
 class Planned(BaseModel):
     key: str | None = None
@@ -111,9 +122,9 @@ class HostStudy(BaseModel):
 
     study: str
     host: Host
-    planned: Annotated[list[Planned], Field(default_factory=list)]
-    skipped: Annotated[list[Skipped], Field(default_factory=list)]
-    problems: Annotated[list[str], Field(default_factory=list)]
+    planned: list[Planned] = []
+    skipped: list[Skipped] = []
+    problems: list[str] = []
 
 
 Stored = TypeVar("Stored", bound=BaseModel)
@@ -126,6 +137,10 @@ def read_study(document: Mapping[str, Any]) -> HostStudy:
 def read_run(path: Path, document: Mapping[str, Any]) -> Run:
     """The run of the record at `path`, with the figures of the result.json beside it."""
     record = _validate(_Record, document)
+    try:
+        facts, workload = _as_texts(to_json(_facts(record))), _workload(to_json(record.workload))
+    except ValueError as error:
+        raise UnreadableError(f"it is damaged ({error}). Collect it from the host again") from None
     server, model = record.server, record.model
     run = Run(
         path=path.with_name("result.json"),
@@ -140,8 +155,8 @@ def read_run(path: Path, document: Mapping[str, Any]) -> Run:
         dtype=text((server.settings or {}).get("dtype")),
         build=record.build.name,
         variant=server.variant,
-        facts=_facts(record),
-        workload=_workload(record.workload),
+        facts=facts,
+        workload=workload,
         load=record.load,
         server_command=server.line(),
         client_command=record.client.line() if record.client else None,
@@ -182,27 +197,32 @@ def _validate(model: type[Stored], document: Mapping[str, Any]) -> Stored:
 def _add_result(run: Run, record: _Record, record_path: Path) -> None:
     explained = run.status == "invalid" and bool(run.reasons)
     try:
-        documents = read_documents(run.path)
-        if len(documents) != 1 or not isinstance(documents[0], dict):
-            raise UnreadableError("it is not one result")
+        result = read_own_result(run.path)
     except UnreadableError as error:
         if not explained:
             run.mark("invalid", f"result.json: {error}", "Collect the run from the host again.")
         if not run.path.exists():
             run.path = record_path
         return
-    take_figures(run, documents[0])
+    take_figures(run, result)
     if not explained:
         fixed = record.workload.output_tokens if record.workload.natural_stop is False else None
         check_requests(run, record.load.prompts, fixed)
 
 
-def _workload(workload: _Workload) -> Workload:
-    parts = {key: text(value) for key, value in vars(workload).items() if key != "name"}
-    return Workload(tuple((key, value) for key, value in parts.items() if value), workload.natural_stop, workload.name)
+@lru_cache(maxsize=1024)
+def _as_texts(encoded: bytes) -> dict[str, str]:
+    return {key: words for key, value in from_json(encoded).items() if (words := text(value))}
 
 
-def _facts(record: _Record) -> dict[str, str]:
+@lru_cache(maxsize=1024)
+def _workload(encoded: bytes) -> Workload:
+    parts = _as_texts(encoded)
+    definition = tuple(part for part in parts.items() if part[0] not in ("name", "kind"))
+    return Workload(definition, from_json(encoded)["natural_stop"], parts.get("name"))
+
+
+def _facts(record: _Record) -> dict[str, Any]:
     """In the order in which a reader wants to see differences: the long tail of packages is last."""
     build, packages = record.build, record.build.packages or {}
     facts: dict[str, Any] = {
@@ -219,4 +239,4 @@ def _facts(record: _Record) -> dict[str, str]:
         "client version": record.client.version if record.client else None,
         "wheel sha256": build.sha256,
     }
-    return {key: words for key, value in (facts | packages).items() if key != "vllm" and (words := text(value))}
+    return facts | packages | {"vllm": None}

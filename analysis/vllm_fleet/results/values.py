@@ -13,6 +13,8 @@ _SMALLEST, _LARGEST = 1e-12, 1e15
 
 def number(value: Any) -> float | None:
     """A measurement: finite and not negative. Whole numbers stay int."""
+    if type(value) is float and _SMALLEST < value < _LARGEST:
+        return value
     if isinstance(value, str):
         try:
             value = int(value) if value.isdigit() else float(value)

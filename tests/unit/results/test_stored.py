@@ -1,0 +1,121 @@
+import shutil
+
+import pytest
+from vllm_fleet.errors import FleetError
+from vllm_fleet.results.load import load_results
+
+from tests.fixtures.results import record, save, save_run, save_study, serve_result
+
+
+def test_a_run_has_its_record_and_vllms_figures(tmp_path):
+    save_run(tmp_path, 80.0, host="arm1", settings={"omp_threads_bind": "0-3|4-7"}, future_key=1)
+    results = load_results([tmp_path])
+    (run,) = results.runs
+    assert (run.host.name, run.host.physical_cores, run.model, run.dtype) == ("arm1", 8, "acme/tiny", "bfloat16")
+    assert (run.status, run.load.concurrency, run.metrics["output_throughput"]) == ("valid", 4, 80.0)
+    assert run.server_command == "VLLM_CPU_OMP_THREADS_BIND='0-3|4-7' vllm serve acme/tiny"
+    assert results.unread == []
+
+
+@pytest.mark.parametrize(
+    ("result", "reason"),
+    [
+        ({"completed": 12, "failed": 4}, "only 12 of 16"),
+        ({"prompts": 12}, "only 12 of 16"),
+        ({"completed": None}, "no request counts"),
+        ({"total_output_tokens": 1000}, "1000 of 1024 tokens"),
+        ({"output_throughput": float("nan")}, "not a measurement"),
+    ],
+)
+def test_a_record_that_says_valid_is_checked_against_the_result(tmp_path, result, reason):
+    save_run(tmp_path, result=result)
+    (run,) = load_results([tmp_path]).runs
+    assert run.status == "invalid"
+    assert reason in run.reasons[0]
+
+
+def test_replies_may_be_short_if_they_stop_by_themselves(tmp_path):
+    save_run(tmp_path, result={"tokens_out": 30}, workload={"natural_stop": True})
+    assert load_results([tmp_path]).runs[0].status == "valid"
+
+
+@pytest.mark.parametrize("content", [None, "", '{"completed": 16, "out', "[1]"])
+def test_a_lost_or_damaged_result_makes_the_run_invalid(tmp_path, content):
+    result = save_run(tmp_path) / "result.json"
+    result.unlink() if content is None else result.write_text(content)
+    (run,) = load_results([tmp_path]).runs
+    assert run.status == "invalid"
+    assert run.path.exists()
+
+
+def test_a_failure_gives_its_cause_and_remedy(tmp_path):
+    failure = {"cause": "out of memory", "remedy": "Lower the KV cache."}
+    (save_run(tmp_path, failure=failure, status="invalid") / "result.json").unlink()
+    (run,) = load_results([tmp_path]).runs
+    assert (run.reasons, run.remedy) == (["out of memory"], "Lower the KV cache.")
+
+
+@pytest.mark.parametrize(
+    ("document", "cause"),
+    [
+        (record(format_version=2, host_facts={"name": []}), "Upgrade vllm-fleet"),
+        (record(status="fine"), "damaged (status"),
+        (record() | {"load": {"shape": "concurrency", "value": float("nan")}}, "damaged (load"),
+        ("{", "not valid JSON"),
+        (None, "no record.json"),
+    ],
+)
+def test_without_a_readable_record_the_result_is_not_taken_for_another_tools(tmp_path, document, cause):
+    save_study(tmp_path)
+    path = save_run(tmp_path) / "record.json"
+    if isinstance(document, dict):
+        save(path, document)
+    else:
+        path.write_text(document) if document else path.unlink()
+    results = load_results([tmp_path])
+    assert results.runs == []
+    assert cause in results.unread[0].cause
+
+
+def test_the_same_run_counts_once_however_it_is_reached(tmp_path):
+    folder = save_run(tmp_path / "study")
+    shutil.copytree(tmp_path / "study", tmp_path / "backup")
+    (tmp_path / "study" / "loop").symlink_to(tmp_path)
+    assert len(load_results([tmp_path, tmp_path / "study", folder / "result.json"]).runs) == 1
+
+
+def test_a_result_named_by_itself_is_read_with_its_record(tmp_path):
+    folder = save_run(tmp_path, status="invalid", reasons=["warm cache"])
+    assert load_results([folder / "result.json"]).runs[0].reasons == ["warm cache"]
+
+
+def test_unfinished_folders_and_build_notes_are_not_results(tmp_path):
+    save_study(tmp_path)
+    save(tmp_path / "a/runs/.partial/result.json", serve_result())
+    save(tmp_path / "a/builds/main-abc.txt", "collect-env")
+    results = load_results([tmp_path])
+    assert (results.runs, results.unread) == ([], [])
+
+
+def test_a_planned_key_without_a_run_is_missing(tmp_path):
+    save_run(tmp_path)
+    save_study(tmp_path, planned=[record()["key"], "never-ran", None])
+    assert [planned.key for _, planned in load_results([tmp_path]).missing()] == ["never-ran", None]
+
+
+@pytest.mark.parametrize("text", ['say "errors": [ and "itls": [[', "long " * 3000])
+def test_a_large_result_reads_like_a_small_one(tmp_path, text):
+    details = {"detailed": True, "prompts": 16, "tokens_out": 512, "generated_texts": [text] * 16}
+    save_run(tmp_path, 70.0, result=details)
+    (run,) = load_results([tmp_path]).runs
+    assert run.path.stat().st_size > 150_000
+    assert (run.status, run.metrics["median_tpot_ms"]) == ("valid", pytest.approx(4000 / 70))
+    assert list(run.requests.latencies) == [pytest.approx((50 + 4 * 511) / 70)] * 16
+
+
+def test_nothing_readable_is_an_error_with_the_causes(tmp_path):
+    (tmp_path / "empty.json").touch()
+    with pytest.raises(FleetError, match=r"empty\.json: it is empty"):
+        load_results([tmp_path])
+    with pytest.raises(FleetError, match="absent: cannot be read"):
+        load_results([tmp_path / "absent"])
