@@ -2,8 +2,9 @@
 
     python benchmarks/sizing_accuracy.py --venv VLLM_VENV [--model DIR_OR_ID]... [--eager] [--dtype DTYPE]
 
-The peak is the largest sum of the resident memory of all the server's processes, from its start to the end of a burst
-that fills one step. Nothing here is a timing, so a busy machine does no harm.
+The peak is the most anonymous and shared memory that all the server's processes hold together, from its start to the
+end of a burst that fills one step. Mapped files are left out, because the kernel drops them at will; `peak_rss` has
+them, once for each process. Nothing here is a timing.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -20,7 +22,6 @@ from pathlib import Path
 from huggingface_hub import snapshot_download
 from real_server import send_burst, sized_server, started, wait_until_ready
 from vllm_fleet.agent.diagnosis import notable_lines
-from vllm_fleet.sizing.host import GIB
 from vllm_fleet.sizing.layout import Demand
 from vllm_fleet.study.settings import Settings
 
@@ -29,21 +30,23 @@ REQUESTS, INPUT_TOKENS, OUTPUT_TOKENS = 8, 256, 8
 KV_TOLERANCE, MEMORY_TOLERANCE = 0.02, 0.30
 
 
-def resident_bytes(session: int) -> int:
-    total = 0
+def resident_kib(session: int) -> Counter[str]:
+    total: Counter[str] = Counter()
     for status in Path("/proc").glob("[0-9]*/status"):
         with suppress(OSError):
             if os.getsid(int(status.parent.name)) == session:
-                total += sum(int(kib) * 1024 for kib in re.findall(r"VmRSS:\s+(\d+)", status.read_text()))
+                total.update({kind: int(kib) for kind, kib in re.findall(r"Rss(\w+):\s+(\d+)", status.read_text())})
     return total
 
 
-def peak_bytes(process: subprocess.Popen[bytes]) -> int:
-    peak = 0
+def peak_gib(process: subprocess.Popen[bytes]) -> tuple[float, float]:
+    """Without mapped files, and with them."""
+    held = resident = 0
     while process.returncode is None:
-        peak = max(peak, resident_bytes(process.pid))
+        now = resident_kib(process.pid)
+        held, resident = max(held, now["Anon"] + now["Shmem"]), max(resident, now.total())
         time.sleep(0.2)
-    return peak
+    return held / 2**20, resident / 2**20
 
 
 def check(venv: Path, model: str, settings: Settings, work: Path) -> bool:
@@ -53,19 +56,19 @@ def check(venv: Path, model: str, settings: Settings, work: Path) -> bool:
     server, layout = sized_server(venv, Path(folder).resolve(), work, settings, demand)
     log = work / "server.log"
     with ThreadPoolExecutor(1) as sampler, started(server, log) as process:
-        peak = sampler.submit(peak_bytes, process)
+        peak = sampler.submit(peak_gib, process)
         wait_until_ready(server, process, log)
         send_burst(server, REQUESTS, INPUT_TOKENS, OUTPUT_TOKENS)
     logged = notable_lines(log.read_text(errors="replace"))["kv_cache_tokens"]
     if not (logged and layout.kv_capacity_tokens and layout.memory_gib_per_rank):
         sys.exit(f"{model}: vLLM logged no KV capacity, or the model cannot be sized.")
-    predicted, measured = layout.memory_gib_per_rank * len(layout.rank_nodes), peak.result() / GIB
+    predicted, (measured, resident) = layout.memory_gib_per_rank * len(layout.rank_nodes), peak.result()
     kv_ratio, memory_ratio = layout.kv_capacity_tokens / logged, predicted / measured
     within = abs(kv_ratio - 1) <= KV_TOLERANCE and 1 < memory_ratio <= 1 + MEMORY_TOLERANCE
     print(
         f"{model} ({layout.dtype}, {'eager' if settings.enforce_eager else 'compiled'}): "
         f"KV tokens predicted={layout.kv_capacity_tokens} logged={logged} kv_ratio={kv_ratio:.3f}; "
-        f"GiB predicted={predicted:.2f} peak={measured:.2f} memory_ratio={memory_ratio:.2f} "
+        f"GiB predicted={predicted:.2f} peak={measured:.2f} peak_rss={resident:.2f} memory_ratio={memory_ratio:.2f} "
         f"{'ok' if within else 'MISSED'}",
         flush=True,
     )

@@ -80,7 +80,6 @@ class Candidate:
             dp=self.dp,
             batched_tokens=self.batched_tokens,
             sequences=self.requests,
-            eager=self.settings.enforce_eager,
         )
 
     @property

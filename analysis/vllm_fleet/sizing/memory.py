@@ -8,9 +8,9 @@ from vllm_fleet.sizing.model import ModelFacts
 from vllm_fleet.sizing.weights import DTYPE_BYTES, has_tied_embeddings
 
 # benchmarks/sizing_accuracy.py checks these against a real server.
-_PROCESS_BYTES = GIB  # Python with torch and vLLM imported
-_COMPILER_BYTES = 0.75 * GIB  # Inductor and g++, which build the sampler even in eager mode
-_GRAPH_BYTES = 0.25 * GIB  # the traced model
+_PROCESS_BYTES = 0.7 * GIB  # Python with torch and vLLM imported
+_LIBRARY_BYTES = 0.35 * GIB  # their machine code, which all processes share
+_COMPILER_BYTES = 0.6 * GIB  # g++, which builds the sampler beside a full KV cache, even in eager mode
 _WEIGHTS_SLACK = 1.1  # padding, and what the allocator keeps after repacking
 _LIVE_ACTIVATIONS = 4  # copies of a layer's widest tensors that the allocator holds at once
 
@@ -19,7 +19,7 @@ _SYSTEM_SHARE = 0.03
 
 
 def bytes_beside_kv(
-    model: ModelFacts, weights: int, *, dtype: str, tp: int, dp: int, batched_tokens: int, sequences: int, eager: bool
+    model: ModelFacts, weights: int, *, dtype: str, tp: int, dp: int, batched_tokens: int, sequences: int
 ) -> int:
     """The peak of a rank that holds `weights`, without its KV cache and with its share of the front end."""
     width, vocabulary = DTYPE_BYTES[dtype], model.number("vocab_size")
@@ -31,7 +31,7 @@ def bytes_beside_kv(
     logits = sequences * vocabulary * 4 * _LIVE_ACTIVATIONS
     # Each copy has an API server and an engine; several copies also have a parent and a coordinator.
     front_end = 2 * dp + (2 if dp > 1 else 0)
-    processes = _PROCESS_BYTES * (1 + front_end / (tp * dp)) + _COMPILER_BYTES + (0 if eager else _GRAPH_BYTES)
+    processes = _PROCESS_BYTES + _COMPILER_BYTES + (front_end * _PROCESS_BYTES + _LIBRARY_BYTES) / (tp * dp)
     return int((weights + untied / tp) * _WEIGHTS_SLACK + activations + logits + processes)
 
 
