@@ -59,10 +59,11 @@ def _mapping(content: str, path: Path) -> list[tuple[int, str, str]]:
         if path.suffix.lower() in (".json", ".yml", ".yaml"):
             raise ValueError("it is not a valid mapping of host names to prices")
         return []
-    return [
-        (key.start_mark.line + 1, *(each.value.strip() if isinstance(each.value, str) else "" for each in (key, value)))
-        for key, value in node.value
-    ]
+    return [(key.start_mark.line + 1, _scalar(key), _scalar(value)) for key, value in node.value]
+
+
+def _scalar(node: yaml.Node) -> str:
+    return node.value.strip() if isinstance(node.value, str) else ""
 
 
 def _table(content: str) -> Iterator[tuple[int, str, str]]:

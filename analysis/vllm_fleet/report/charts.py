@@ -82,7 +82,9 @@ def _peak(series: Series) -> float:
 
 def _save(kind: str, group: Group, caption: str, draw: Callable[[str], Drawing]) -> Figure:
     svg = io.BytesIO()
-    FigureCanvasSVG(draw(f"{caption}: {group.title}")).print_svg(svg, metadata={"Date": None, "Creator": None})
+    canvas: Any = FigureCanvasSVG(draw(f"{caption}: {group.title}"))
+    # Not savefig, which may draw twice.
+    canvas.print_svg(svg, metadata={"Date": None, "Creator": None})
     name = hashlib.sha256(ascii(group.title).encode()).hexdigest()[:8]
     return Figure(f"{CHART_FOLDER}/{kind}-{name}.svg", f"{caption}: {group.title}", svg.getvalue())
 

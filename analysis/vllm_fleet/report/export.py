@@ -10,7 +10,7 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 from pydantic_core import to_json
 
-from vllm_fleet.compare.capacity import Capacity, run_goodput
+from vllm_fleet.compare.capacity import Capacity
 from vllm_fleet.compare.gate import Outcome
 from vllm_fleet.compare.pairs import Pair
 from vllm_fleet.compare.ranking import Ranking
@@ -26,11 +26,7 @@ _POINT_METRICS = (*RATIO_COLUMNS, "mean_ttft_ms", "mean_tpot_ms", "total_input_t
 
 
 def run_rows(findings: Findings) -> list[_Json]:
-    slo = findings.question.slo
-    return [
-        run_row(run) | {"source": findings.source(run)} | ({"slo_goodput": run_goodput(run, slo)} if slo else {})
-        for run in findings.results.runs
-    ]
+    return [run_row(run) | {"source": findings.source(run)} for run in findings.results.runs]
 
 
 def runs_csv(rows: Sequence[_Json]) -> bytes:
@@ -54,7 +50,7 @@ def _as_spreadsheet_text(value: Any) -> Any:
 
 def report_json(findings: Findings, answer: Sequence[str], rows: Sequence[_Json]) -> bytes:
     results, question = findings.results, findings.question
-    hosts = dict.fromkeys(each.host for each in (*results.runs, *results.studies))
+    hosts = findings.hosts
     document = {
         "format": REPORT_FORMAT,
         "format_version": 1,

@@ -11,12 +11,12 @@ from vllm_fleet.compare.gate import Outcome
 from vllm_fleet.compare.pairs import Pair, pairs_along_axes
 from vllm_fleet.compare.prices import check_prices
 from vllm_fleet.compare.ranking import Ranking, rank_by_cost, rank_by_speed
-from vllm_fleet.compare.series import Group, group_runs
+from vllm_fleet.compare.series import Group, group_runs, natural_order
 from vllm_fleet.compare.sides import judge_pair
 from vllm_fleet.errors import FleetError
 from vllm_fleet.report.page import Link
 from vllm_fleet.results.load import Results
-from vllm_fleet.results.run import Run
+from vllm_fleet.results.run import Host, Run
 from vllm_fleet.results.selection import Term, parse_selection
 from vllm_fleet.study.slo import Slo, parse_slo
 
@@ -83,6 +83,18 @@ class Findings:
         ]
         verdicts = {pair: judge_pair(pair) for pair in pairs if pair.axis == "build"}
         return GroupFindings(group, pairs, verdicts, capacities, rank_by_speed(group), rank_by_cost(group, capacities))
+
+    @property
+    def hosts(self) -> list[Host]:
+        measured = dict.fromkeys(run.host for run in self.results.runs)
+        names = {host.name for host in measured}
+        without_runs = dict.fromkeys(study.host for study in self.results.studies if study.host.name not in names)
+        return sorted(measured | without_runs, key=lambda host: natural_order(host.name or ""))
+
+    @property
+    def studies(self) -> list[str]:
+        named = {run.study for run in self.results.runs if run.study}
+        return sorted(named | {each.study for each in self.results.studies})
 
     def with_status(self, status: str) -> list[Run]:
         return [run for run in self.results.runs if run.status == status]

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from vllm_fleet.compare.capacity import run_goodput
+from vllm_fleet.compare.variants import DEFAULT_VARIANT
 from vllm_fleet.report.findings import Findings
 from vllm_fleet.report.page import Block, Cell, Heading, Paragraph, Table
 from vllm_fleet.report.wording import number
@@ -53,11 +55,13 @@ def left_out_sections(findings: Findings) -> Iterator[Block]:
 
 
 def _run_row(run: Run, findings: Findings) -> _Row:
+    slo, names = findings.question.slo, (run.model_name, run.build, run.variant)
     return {
         "Host": run.host.name,
-        "Server": " / ".join(part for part in (run.model_name, run.build, run.variant) if part) or None,
+        "Server": " / ".join(part for part in names if part and part != DEFAULT_VARIANT) or None,
         "Load": Cell(str(run.load), run.load.value),
         "Reasons": "; ".join(reason.rstrip(".") for reason in run.reasons),
+        "Goodput req/s": number(run_goodput(run, slo) if slo else None),
         "Remedy": "None needed: another attempt succeeded." if run.retried else run.remedy or "",
         "File": Cell(links=[findings.link(run)]),
     }

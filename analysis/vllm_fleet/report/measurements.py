@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from vllm_fleet.compare.series import Group, Point, Series, natural_order
+from vllm_fleet.compare.series import Group, Point, Series
 from vllm_fleet.compare.workloads import differing
 from vllm_fleet.report.findings import Findings
 from vllm_fleet.report.page import Block, Cell, Heading, Paragraph, Table
@@ -42,9 +42,7 @@ def hosts_section(findings: Findings) -> Iterator[Block]:
     for run in findings.results.runs:
         build = (run.build, *(run.facts.get(key) for key in ("vLLM", "build source", "torch", "transformers")))
         builds.setdefault(run.host, {})[build] = None
-    measured = {host.name for host in builds}
-    builds |= {study.host: {} for study in findings.results.studies if study.host.name not in measured}
-    hosts = sorted(builds, key=lambda host: natural_order(host.name or ""))
+    hosts = findings.hosts
     yield Heading("Hosts")
     yield Table(
         [
@@ -63,7 +61,7 @@ def hosts_section(findings: Findings) -> Iterator[Block]:
         ]
     )
     columns = ("Build", "vLLM", "Source", "torch", "transformers")
-    if rows := [(host, build) for host in hosts for build in sorted(builds[host], key=str) if any(build)]:
+    if rows := [(host, build) for host in hosts for build in sorted(builds.get(host, ()), key=str) if any(build)]:
         yield Table([{"Host": host.name, **dict(zip(columns, build, strict=True))} for host, build in rows])
     if any(run.imported for run in findings.results.runs):
         yield Paragraph(
@@ -113,10 +111,7 @@ def load_cell(group: Group, load: Load) -> Cell:
 def _row(group: Group, series: Series, point: Point, tail: str, findings: Findings) -> dict[str, Cell | str | None]:
     output, cores = point.mean("output_throughput"), series.example.host.physical_cores
     tokens_in, tokens_out = point.per_request("total_input_tokens"), point.per_request("total_output_tokens")
-    links = [
-        findings.link(run, f"{index}{SUSPECT_MARK * (run.status == 'suspect')}")
-        for index, run in enumerate(point.runs, 1)
-    ]
+    links = [findings.link(run, f"{index}{'*' * (run.status == 'suspect')}") for index, run in enumerate(point.runs, 1)]
     shared = f"as {plural(point.repeats, 'repeat')}" if point.repeats < len(point.runs) else ""
     return {
         "Server": series.name + SUSPECT_MARK * point.suspect,

@@ -29,7 +29,10 @@ _HOW_TO_READ = (
     ("Spread", "the highest repeat's output throughput over the lowest's."),
     ("Ratios", "a server over its baseline, with the 95% interval in brackets. For TTFT and TPOT, below 1 is better."),
     ("Tied", "the interval includes 1. One host is one sample of its instance type."),
-    ("Runs", "each number links to a raw result. runs.csv has every run with its server and client commands."),
+    (
+        "Runs",
+        "each number links to a raw result, with * if it is suspect. runs.csv has each run's commands.",
+    ),
 )
 
 
@@ -66,8 +69,12 @@ def write_report(
     findings = Findings(load_results(paths), question, out)
     answer, headline = answer_lines(findings), headline_table(findings)
     sentences = [printable(f"{lead}: {rest}") for lead, rest in answer]
-    studies = some(each.study for each in (*findings.results.runs, *findings.results.studies) if each.study)
-    blocks = [Heading(f"vLLM benchmark report{': ' if studies else ''}{studies}", 1), Bullets(answer), headline]
+    studies = some(findings.studies)
+    blocks: list[Block] = [
+        Heading(f"vLLM benchmark report{': ' if studies else ''}{studies}", 1),
+        Bullets(answer),
+        headline,
+    ]
     blocks += _body(findings)
     rows = export.run_rows(findings)
     files = {block.path: block.svg for block in blocks if isinstance(block, Figure)} | {

@@ -92,10 +92,13 @@ def _without_bulk(head: bytes, tail: bytes) -> bytes | None:
     latencies = tail.find(b'"', itls + len(b'"itls"') if tail is head else 0)
     if itls < 0 or not tail.startswith(b']], "latencies": [', latencies - 4):
         return None
-    texts, errors = tail.find(b'"generated_texts": [', latencies), tail.rfind(b'"errors": [')
-    if not latencies < texts < errors or head.count(b'"completed"', 0, itls) != 1:
+    unused = tail.find(b'"', latencies + len(b'"latencies"'))
+    errors = tail.find(b'"errors": [', unused)
+    if not tail.startswith((b'"start_times"', b'"generated_texts"'), unused) or errors < 0:
         return None
-    return head[:itls] + tail[latencies:texts] + tail[errors:]
+    if head.count(b'"completed"', 0, itls) != 1:
+        return None
+    return head[:itls] + tail[latencies:unused] + tail[errors:]
 
 
 def _split(content: str) -> list[Any]:

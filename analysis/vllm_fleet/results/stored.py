@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel, ValidationError, field_validator
+from pydantic import BaseModel, InstanceOf, ValidationError, field_validator
 from pydantic_core import from_json, to_json
 
 from vllm_fleet.results.documents import read_own_result
@@ -18,6 +18,7 @@ RUN_FORMAT, STUDY_FORMAT = "vllm-fleet-run", "vllm-fleet-study"
 FORMAT_VERSION = 1
 # Thousands of runs share a few commands, workloads and package lists, so each is worked out once.
 _quote = lru_cache(maxsize=4096)(shlex.quote)
+_Unchecked = InstanceOf[dict[str, Any]]  # Long, and only ever shown.
 
 
 class _Build(BaseModel):
@@ -26,7 +27,7 @@ class _Build(BaseModel):
     source: str | None = None
     sha256: str | None = None
     python: str | None = None
-    packages: dict[str, Any] | None = None
+    packages: _Unchecked | None = None
 
 
 class _Model(BaseModel):
@@ -89,7 +90,7 @@ class _Record(BaseModel):
     client: _Client | None = None
     workload: _Workload
     load: Load
-    evidence: dict[str, Any] | None = None
+    evidence: _Unchecked | None = None
     failure: _Failure | None = None
     status: Status
     reasons: list[str] = []

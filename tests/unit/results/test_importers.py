@@ -35,6 +35,14 @@ def test_appended_results_survive_a_line_that_was_cut_short(tmp_path):
     assert results.unread[0].cause.startswith("entry 2: it is not valid JSON")
 
 
+def test_results_joined_with_no_line_break_do_not_mix(tmp_path):
+    (tmp_path / "r.json").write_text("".join(json.dumps(serve_result(speed, detailed=True)) for speed in (10.0, 20.0)))
+    figures = [
+        (run.metrics["output_throughput"], run.metrics["median_ttft_ms"]) for run in load_results([tmp_path]).runs
+    ]
+    assert figures == [(10, 5000), (20, 2500)]
+
+
 def test_old_keys_get_todays_names_and_unknown_stays_null(tmp_path):
     document = serve_result(detailed=True, mean_latency_ms=900.0, **{"request_goodput:": 2.0})
     for key in ("failed", "latencies", "max_concurrency"):

@@ -1,4 +1,6 @@
+import json
 import shutil
+from pathlib import Path
 
 import pytest
 from vllm_fleet.errors import FleetError
@@ -119,3 +121,19 @@ def test_nothing_readable_is_an_error_with_the_causes(tmp_path):
         load_results([tmp_path])
     with pytest.raises(FleetError, match="absent: cannot be read"):
         load_results([tmp_path / "absent"])
+
+
+def test_format_version_1_still_opens_whole():
+    """The agent wrote these files, measuring the stand-in for vLLM. Never edit them: add a folder for a new version."""
+    results = load_results([Path(__file__).parents[2] / "fixtures/format-v1"])
+    assert (len(results.runs), len(results.studies), results.unread, results.missing()) == (4, 1, [], [])
+    for run in results.runs:
+        raw, stored = (json.loads(run.path.with_name(name).read_text()) for name in ("result.json", "record.json"))
+        assert (run.status, run.reasons) == (stored["status"], stored["reasons"])
+        assert (run.host.physical_cores, run.dtype, run.facts["vLLM"]) == (
+            2,
+            stored["server"]["settings"]["dtype"],
+            "0.31.0",
+        )
+        assert all(run.metrics[key] == raw[key] for key in ("output_throughput", "median_ttft_ms", "p95_tpot_ms"))
+        assert list(run.requests.latencies) == raw["latencies"]
