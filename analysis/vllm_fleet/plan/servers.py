@@ -46,10 +46,8 @@ def size_servers(study: Study, host: Host, facts: dict[str, Any]) -> Sized:
             continue
         reasons = layout.problems + memory_now_problems(facts, layout)
         reasons += removed_settings(study.builds[server.build].version, settings.extra_args, settings.extra_env)
-        if study.supervisor == "process" and not settings.enforce_eager and not facts["has_compiler"]:
-            reasons.append(
-                "vLLM compiles code as it starts, and there is no g++. Install it, or set fleet_enforce_eager."
-            )
+        if study.supervisor == "process" and _compiles(study, settings) and not facts["has_compiler"]:
+            reasons.append("vLLM compiles code as it runs, and there is no g++. Install it.")
         if reasons:
             sized.skip(server, reasons)
         else:
@@ -77,6 +75,11 @@ def plan_server(
         "argv": server_argv(settings, build, model, port),
         "env": server_env(settings, build, model, paths),
     }
+
+
+def _compiles(study: Study, settings: Settings) -> bool:
+    """Even an eager server compiles its sampler, unless every request is greedy."""
+    return not settings.enforce_eager or any(each.temperature != 0 for each in study.workloads.values())
 
 
 def _is_wanted(study: Study, precision: str, dtype: str) -> bool:
