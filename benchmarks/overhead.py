@@ -113,7 +113,7 @@ def shell_loop(plan: dict[str, Any], scratch: Path) -> Side:
     chat = json.dumps(
         {"model": model["id"], "messages": [{"role": "user", "content": "Name a colour."}], "max_tokens": 12}
     )
-    url, warmups = f"http://127.0.0.1:{plan['port']}", plan["points"][0]["workload"]["warmups"]
+    url, warmups = next(iter(plan["servers"].values()))["url"], plan["points"][0]["workload"]["warmups"]
     script = f"""
     for c in {" ".join(str(point["load"]["value"]) for point in plan["points"])}; do
       {shlex.join(serve)} &

@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import Any
 
 from vllm_fleet.agent.diagnosis import diagnose
+from vllm_fleet.control.modules import module
 from vllm_fleet.hostpaths import HostPaths
 from vllm_fleet.plan.server_command import base_env, server_argv, server_env
-from vllm_fleet.resources import resource
 from vllm_fleet.sizing.host import host_from_facts
 from vllm_fleet.sizing.layout import Demand, Layout, ModelFacts, size_server
 from vllm_fleet.study.settings import Settings
@@ -44,7 +44,8 @@ def _build(venv: Path) -> dict[str, Any]:
     metadata = next(venv.glob("lib/python*/site-packages/vllm-*.dist-info"), None)
     if metadata is None:
         sys.exit(f"{venv} is not a venv with vLLM installed.")
-    return {"venv": str(venv), "folder": str(venv), "version": metadata.stem.partition("-")[2], "environment": {}}
+    version = metadata.stem.partition("-")[2]
+    return {"venv": str(venv), "folder": str(venv), "version": version, "environment": {}, "image": None}
 
 
 def plain_env(venv: Path, work: Path) -> dict[str, str]:
@@ -55,12 +56,9 @@ def plain_env(venv: Path, work: Path) -> dict[str, str]:
 
 def sized_server(venv: Path, folder: Path, work: Path, settings: Settings, demand: Demand) -> tuple[Server, Layout]:
     """The server that a study would start here, from the same facts, sizing and command line."""
-    model = {"name": "model", "id": str(folder), "path": str(folder), "vocabulary": None}
-    request = json.dumps({"ANSIBLE_MODULE_ARGS": {"root": str(work), "models": [model]}})
-    module = [sys.executable, str(resource("playbooks/library/fleet_facts.py"))]
-    facts = json.loads(subprocess.run(module, input=request, capture_output=True, text=True, check=True).stdout)[
-        "facts"
-    ]
+    model = {"name": "model", "vocabulary": None} | dict.fromkeys(("id", "path", "served_name"), str(folder))
+    request = {"root": work, "models": [model], "ports": [], "paths": [], "closed_network": True, "download_env": {}}
+    facts = module("fleet_facts").gather(request)
     found = facts["models"]["model"]
     if found["error"]:
         sys.exit(found["error"]["detail"])

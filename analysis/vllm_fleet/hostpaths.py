@@ -4,6 +4,8 @@ from pathlib import Path
 
 AGENT_UNIT = "vllm-fleet-agent.service"
 UNIT_PREFIX = "vllm-fleet-"
+SERVING_PREFIX = f"{UNIT_PREFIX}serving-"
+UNITS = Path("/etc/systemd/system")
 MODEL_MARKER = ".fleet-model.json"
 
 
@@ -17,6 +19,7 @@ class HostPaths:
         self.agent_archive = self.config / "agent.pyz"
         self.secrets = self.config / "secrets.json"
         self.plan = self.config / "plan.json"
+        self.staged = self.config / "serving"
         self.builds = self.root / "builds"
         self.files = self.root / "files"
         self.subsets = self.root / "subsets"
@@ -25,7 +28,10 @@ class HostPaths:
         self.active = self.state / "active.json"
         self.lock = self.state / "agent.lock"
         self.server_log = self.state / "server.log"
+        self.serving = self.state / "serving"
+        self.paused = self.state / "serving-paused"
         self.data = self.root / "data"
         self.models = self.data / "models"
         self.home = self.data / "home"
+        self.offline_result = self.home / "throughput.json"
         self.scratch = self.data / "scratch"

@@ -11,22 +11,22 @@ fleet_models:
     id: RedHatAI/Qwen3-4B-Instruct-2507-quantized.w8a8
     family: qwen3-4b
 fleet_workloads:
-  burst:
+  batch:
+    kind: throughput
     input_tokens: 128
     output_tokens: 128
     burst: [10, 50, 100, 200, 500]
     warmups: 5
-    temperature: null
-  # The burst of 100 above is the 128-token point of both length sweeps.
+  # The batch of 100 above is the 128-token point of both length sweeps.
   inputs:
+    kind: throughput
     input_tokens: [64, 256, 512]
     output_tokens: 128
     burst: 100
     warmups: 5
-    temperature: null
   outputs:
+    kind: throughput
     input_tokens: 128
     output_tokens: [64, 256, 512]
     burst: 100
     warmups: 5
-    temperature: null

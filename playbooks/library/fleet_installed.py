@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pwd
+import re
 import subprocess
 from pathlib import Path
 
@@ -21,6 +22,7 @@ options:
 """
 
 ACCOUNT_COMMENT = "vllm-fleet service account"
+UNITS = Path("/etc/systemd/system")
 
 
 def output_of(*argv: str) -> subprocess.CompletedProcess[str]:
@@ -46,6 +48,11 @@ def account(user: str) -> str:
         return "absent"
 
 
+def serving_ports() -> list[int]:
+    units = (path.read_text() for path in UNITS.glob("vllm-fleet-serving-*.service"))
+    return sorted(int(port) for unit in units for port in re.findall(r" --port (\d+)", unit)[:1])
+
+
 def main() -> None:
     module = AnsibleModule(
         argument_spec={
@@ -65,7 +72,8 @@ def main() -> None:
         our_root=".vllm-fleet" in names,
         foreign_root=bool(names) and ".vllm-fleet" not in names,
         present=[str(path) for pattern in ("builds/*/build.json", "files/*/*") for path in root.glob(pattern)],
-        units=sorted(path.name for path in Path("/etc/systemd/system").glob("vllm-fleet-*.service")),
+        units=sorted(path.name for path in UNITS.glob("vllm-fleet-*.service")),
+        serving_ports=serving_ports(),
     )
 
 

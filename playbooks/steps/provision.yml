@@ -13,7 +13,7 @@
     host_plan: "{{ builds_finished.plan | default(preflight.plan) }}"
   tasks:
     - name: Set the host up
-      when: preflight.state == 'ready'
+      when: preflight.state | default('') == 'ready'
       block:
         - name: Claim the host
           fleet:

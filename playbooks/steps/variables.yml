@@ -8,4 +8,5 @@
       fleet:
         step: check_variables
         runs: "{{ study_runs | default(false) }}"
+        serving: "{{ study_serving | default(false) }}"
       register: checked

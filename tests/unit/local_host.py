@@ -1,6 +1,5 @@
 """This machine as a host with the stand-in for vLLM, planned and set up without Ansible so that tests are quick."""
 
-import importlib.util
 import json
 import os
 import socket
@@ -10,23 +9,23 @@ import venv
 from pathlib import Path
 
 from vllm_fleet.control.archive import agent_archive
+from vllm_fleet.control.modules import module
+from vllm_fleet.control.secrets import secrets_for_host
 from vllm_fleet.hostpaths import HostPaths
 from vllm_fleet.plan.checks import paths_to_probe
 from vllm_fleet.plan.host import plan_host, with_installed_builds
-from vllm_fleet.plan.models import model_path
-from vllm_fleet.resources import resource
+from vllm_fleet.plan.models import model_query
 from vllm_fleet.study.variables import load_study
 
 from tests.standin.files import SOURCE, write_model, write_sharegpt
 
-NOTHING_INSTALLED = {"foreign_root": False, "account": "absent", "missing_packages": [], "present": []}
-
-
-def ansible_module(name):
-    spec = importlib.util.spec_from_file_location(name, resource(f"playbooks/library/{name}.py"))
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+NOTHING_INSTALLED = {
+    "foreign_root": False,
+    "account": "absent",
+    "missing_packages": [],
+    "present": [],
+    "serving_ports": [],
+}
 
 
 def free_port():
@@ -62,23 +61,26 @@ class LocalHost:
             "fleet_workloads": {"w": {"prompts": 4, "output_tokens": 4, "concurrency": 2, "warmups": 0}},
         }
 
-    def plan(self, facts=None, installed=None, **changes):
-        study = load_study(self.variables | {f"fleet_{name}": value for name, value in changes.items()})
-        models = [
-            {"name": name, "id": model.id, "revision": model.revision, "path": model_path(model, self.paths)}
-            for name, model in study.models.items()
-        ]
-        found = ansible_module("fleet_facts").gather(
+    def study(self, **changes):
+        return load_study(self.variables | {f"fleet_{name}": value for name, value in changes.items()})
+
+    def facts(self, study):
+        return module("fleet_facts").gather(
             {
                 "root": str(self.paths.root),
                 "ports": [],
                 "paths": paths_to_probe(study),
-                "models": models,
+                "models": [model_query(name, study, self.paths) for name in study.models],
+                "closed_network": False,
                 "hf_token": None,
                 "download_env": {},
             }
         )
-        return plan_host("local", study, found | (facts or {}), NOTHING_INSTALLED | (installed or {}), self.paths)
+
+    def plan(self, facts=None, installed=None, serving=False, **changes):
+        study = self.study(**changes)
+        found, installed = self.facts(study) | (facts or {}), NOTHING_INSTALLED | (installed or {})
+        return plan_host("local", study, found, installed, self.paths, serving)
 
     def provision(self, **changes):
         plan, paths = self.plan(**changes), self.paths
@@ -86,14 +88,14 @@ class LocalHost:
         for folder in (paths.config, paths.state, paths.home, paths.scratch):
             folder.mkdir(parents=True, exist_ok=True)
         for upload in plan["uploads"]:
-            Path(upload["folder"]).mkdir(parents=True, exist_ok=True)
+            Path(upload["dest"]).parent.mkdir(parents=True, exist_ok=True)
             Path(upload["dest"]).write_bytes(Path(upload["src"]).read_bytes())
-        make = ansible_module("fleet_build").make
+        make = module("fleet_build").make
         plan = with_installed_builds(
             plan, {name: make(build, plan["paths"], None, {}) for name, build in plan["builds"].items()}
         )
         paths.plan.write_text(json.dumps(plan))
-        paths.secrets.write_text(json.dumps({"hf_token": None, "download_env": {}, "hidden": []}))
+        paths.secrets.write_text(json.dumps(secrets_for_host(self.study(**changes))))
         paths.agent_archive.write_bytes(agent_archive())
         paths.agent.write_text(
             f'#!/bin/sh\nexec {self.folder}/venv/bin/python -I {paths.agent_archive} {paths.root} "$@"\n'

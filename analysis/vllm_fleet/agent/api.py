@@ -1,10 +1,14 @@
-"""Talks to a server on loopback."""
+"""Talks to a server."""
 
 import http.client
 import json
 import re
 import socket
+import ssl
+from contextlib import closing
+from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import urlsplit
 
 COUNTERS = {
     "vllm:prefix_cache_hits_total": "prefix_cache_hits",
@@ -17,26 +21,55 @@ COUNTERS = {
 _SAMPLE = re.compile(r"^(vllm:\w+)(\{.*\})? (\S+)$", re.MULTILINE)
 
 
-def port_is_open(port: int) -> bool:
-    with socket.socket() as probe:
-        probe.settimeout(2)
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+@dataclass(frozen=True)
+class Endpoint:
+    url: str
+    key: str | None = field(default=None, repr=False)
+    ca_bundle: str | None = None
 
+    @property
+    def port(self) -> int | None:
+        return urlsplit(self.url).port
 
-def request(port: int, path: str, body: Any = None, *, timeout: float) -> tuple[int, str]:
-    """The status and text of the reply; status 0 if there was none."""
-    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=timeout)
-    try:
-        if body is None:
-            connection.request("GET", path)
-        else:
-            connection.request("POST", path, json.dumps(body), {"Content-Type": "application/json"})
-        reply = connection.getresponse()
-        return reply.status, reply.read().decode(errors="replace")
-    except (OSError, http.client.HTTPException) as error:
-        return 0, str(error)
-    finally:
-        connection.close()
+    def is_open(self) -> bool:
+        try:
+            socket.create_connection((urlsplit(self.url).hostname, self.port or 80), timeout=2).close()
+        except OSError:
+            return False
+        return True
+
+    def request(self, path: str, body: Any = None, *, timeout: float) -> tuple[int, str]:
+        """The status and text of the reply; status 0 if there was none. No proxy or redirect gets the key."""
+        parts, headers = urlsplit(self.url), {"Content-Type": "application/json"}
+        if self.key:
+            headers["Authorization"] = f"Bearer {self.key}"
+        try:
+            with closing(self._connection(timeout)) as connection:
+                payload = None if body is None else json.dumps(body)
+                connection.request("POST" if payload else "GET", parts.path + path, payload, headers)
+                reply = connection.getresponse()
+                return reply.status, reply.read().decode(errors="replace")
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            return 0, self.hide_key(str(error))
+
+    def counters(self, timeout: float = 30) -> dict[str, int]:
+        status, text = self.request("/metrics", timeout=timeout)
+        return parse_counters(text) if status == 200 else {}
+
+    def version(self) -> str | None:
+        status, text = self.request("/version", timeout=30)
+        found = re.search(r'"version":\s*"([\w.+-]+)"', text)
+        return found[1] if status == 200 and found else None
+
+    def hide_key(self, text: str) -> str:
+        return text.replace(self.key, "***") if self.key else text
+
+    def _connection(self, timeout: float) -> http.client.HTTPConnection:
+        parts = urlsplit(self.url)
+        if parts.scheme == "https":
+            context = ssl.create_default_context(cafile=self.ca_bundle)
+            return http.client.HTTPSConnection(parts.netloc, timeout=timeout, context=context)
+        return http.client.HTTPConnection(parts.netloc, timeout=timeout)
 
 
 def parse_counters(text: str) -> dict[str, int]:
@@ -46,8 +79,3 @@ def parse_counters(text: str) -> dict[str, int]:
         if name in COUNTERS and not re.search(r'finished_reason="(abort|error)"', labels):
             totals[COUNTERS[name]] = totals.get(COUNTERS[name], 0) + round(float(value))
     return totals
-
-
-def counters(port: int, timeout: float = 30) -> dict[str, int]:
-    status, text = request(port, "/metrics", timeout=timeout)
-    return parse_counters(text) if status == 200 else {}

@@ -25,13 +25,12 @@ class Snapshot:
     vm: dict[str, int]
 
 
-def snapshot(server_pid: int, client_pid: int, port: int) -> Snapshot:
-    counters = api.counters(port)
-    server = procfs.family(server_pid)
+def snapshot(counters: dict[str, int], server_pid: int | None, client_pid: int | None) -> Snapshot:
+    server = procfs.family(server_pid) if server_pid else []
     workers = [member for member in server if member.name.startswith("VLLM::Worker")]
     # Some versions compute in the engine's own process.
     workers = workers or [member for member in server if member.name.startswith("VLLM::Engine")]
-    ours = [*server, *procfs.family(client_pid)]
+    ours = [*server, *(procfs.family(client_pid) if client_pid else [])]
     agent_seconds = sum(os.times()[:2])
     return Snapshot(
         at=time.monotonic(),
@@ -45,8 +44,15 @@ def snapshot(server_pid: int, client_pid: int, port: int) -> Snapshot:
     )
 
 
-def between(before: Snapshot, after: Snapshot, measured_seconds: float | None) -> dict[str, Any]:
-    workers = [_worker(pid, before.workers.get(pid, {}), threads) for pid, threads in after.workers.items()]
+def counted_between(before: Snapshot, after: Snapshot) -> dict[str, Any]:
+    """All that can be known of a server on another machine."""
+    changes = {name: _change(before.counters, after.counters, name) for name in api.COUNTERS.values()}
+    return {**changes, "window_seconds": round(after.at - before.at, 2)}
+
+
+def between(before: Snapshot, after: Snapshot, measured_seconds: float | None, by_node: bool = True) -> dict[str, Any]:
+    """`by_node` walks the workers' page tables, which would stall them if they were still at work."""
+    workers = [_worker(pid, before.workers.get(pid, {}), threads, by_node) for pid, threads in after.workers.items()]
     cores = {cpu for worker in workers for cpu in worker["computing"]} or set(after.cpus)
     window = after.at - before.at
     busy = {cpu: after.cpus[cpu][0] - before.cpus[cpu][0] for cpu in after.cpus.keys() & before.cpus.keys()}
@@ -59,8 +65,7 @@ def between(before: Snapshot, after: Snapshot, measured_seconds: float | None) -
     )
     vm = {name: after.vm[name] - before.vm[name] for name in after.vm}
     return {
-        **{name: _change(before.counters, after.counters, name) for name in api.COUNTERS.values()},
-        "window_seconds": round(window, 2),
+        **counted_between(before, after),
         "restarted": before.workers.keys() != after.workers.keys(),
         "workers": [{**worker, "computing": format_cpu_list(worker["computing"])} for worker in workers],
         "worker_cores": len(cores),
@@ -79,12 +84,15 @@ def _change(before: dict[str, int], after: dict[str, int], name: str) -> int | N
     return after[name] - before[name] if name in before and name in after else None
 
 
-def _worker(pid: int, before: dict[int, Any], after: dict[int, tuple[float, list[int]]]) -> dict[str, Any]:
+def _worker(
+    pid: int, before: dict[int, Any], after: dict[int, tuple[float, list[int]]], by_node: bool
+) -> dict[str, Any]:
+    nodes = procfs.bytes_per_node(pid) if by_node else {}
     work = {thread: seconds - before.get(thread, (0.0,))[0] for thread, (seconds, _) in after.items()}
     least = _COMPUTE_SHARE * max(work.values(), default=0)
     return {
         "computing": sorted({cpu for thread, (_, cpus) in after.items() if work[thread] >= least for cpu in cpus}),
         "thread_masks": sorted({format_cpu_list(cpus) for _, cpus in after.values()}),
         "peak_rss_gib": round(procfs.peak_rss_bytes(pid) / _GIB, 3) or None,
-        "node_memory_gib": {node: round(size / _GIB, 3) for node, size in procfs.bytes_per_node(pid).items()} or None,
+        "node_memory_gib": {node: round(size / _GIB, 3) for node, size in nodes.items()} or None,
     }

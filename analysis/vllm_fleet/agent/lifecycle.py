@@ -10,6 +10,7 @@ from typing import Any
 
 from vllm_fleet.agent import children
 from vllm_fleet.agent.files import read_json, write_atomically, write_json
+from vllm_fleet.agent.pause import resume_serving, served_units
 from vllm_fleet.agent.schedule import scheduled_runs, unfinished
 from vllm_fleet.agent.store import Store
 from vllm_fleet.agent.supervisors import stop_leftovers, systemctl
@@ -51,13 +52,15 @@ def launch(paths: HostPaths) -> dict[str, Any]:
         if active["fingerprint"] != plan["fingerprint"]:
             raise FleetError(f"The host is running the study {active['study']}. Wait for it, or cancel it.")
         return {"changed": False}
+    if plan["serving"] or (plan["systemd"] and plan["units"] and served_units() and not plan["pause_serving"]):
+        raise FleetError("The host began serving while the study was being set up. Run the same command again.")
     store = Store(paths, plan["study"])
     write_json(store.plan, plan)
     store.progress.unlink(missing_ok=True)
     for build in plan["builds"].values():
-        name = f"{build['name']}-{digest([build['folder'], build['installed']])}.txt"
-        write_atomically(store.folder / "builds" / name, Path(build["folder"], "collect-env.txt").read_bytes())
+        _describe_build(store.folder / "builds", build)
     if not unfinished(scheduled_runs(plan), store.records()):
+        resume_serving(paths)
         paths.active.unlink(missing_ok=True)
         return {"changed": False}
     active = {name: plan[name] for name in ("study", "fingerprint", "systemd")}
@@ -76,7 +79,8 @@ def cancel(paths: HostPaths) -> dict[str, Any]:
             if agent_holds_lock(paths):
                 children.send(int(pid), number)
                 children.wait_until_gone([int(pid)], 60)
-    stop_leftovers(paths, bool(plan.get("systemd")))
+    stop_leftovers(paths, plan)
+    resume_serving(paths)
     if active:
         store = Store(paths, active["study"])
         store.in_flight.unlink(missing_ok=True)
@@ -84,6 +88,13 @@ def cancel(paths: HostPaths) -> dict[str, Any]:
         problem = "The study was cancelled. Run the same command again to resume it."
         write_json(store.progress, {"launch": active["launch"], "doing": None, "problems": [problem]})
     return {"changed": active is not None}
+
+
+def _describe_build(folder: Path, build: dict[str, Any]) -> None:
+    name = f"{build['name']}-{digest([build['folder'], build['installed']])}"
+    pins = "".join(f"{package}=={version}\n" for package, version in sorted(build["installed"]["packages"].items()))
+    write_atomically(folder / f"{name}.txt", Path(build["folder"], "collect-env.txt").read_bytes())
+    write_atomically(folder / f"{name}.packages.txt", pins.encode())
 
 
 def _start_agent(paths: HostPaths, systemd: bool) -> None:

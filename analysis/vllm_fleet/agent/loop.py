@@ -13,6 +13,7 @@ from typing import Any
 from vllm_fleet.agent.failure import RunFailed, last_lines
 from vllm_fleet.agent.files import read_json, write_json
 from vllm_fleet.agent.measure import Bench, disk_is_full
+from vllm_fleet.agent.pause import pause_serving, resume_serving
 from vllm_fleet.agent.schedule import Run, new_record, now, scheduled_runs, unfinished
 from vllm_fleet.agent.store import Store
 from vllm_fleet.agent.supervisors import stop_leftovers
@@ -35,6 +36,7 @@ def run_active_study(paths: HostPaths) -> None:
         print(os.getpid(), file=lock, flush=True)
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
         Loop(paths, active).run()
+        resume_serving(paths)
         paths.active.unlink(missing_ok=True)
 
 
@@ -49,18 +51,18 @@ class Loop:
         self._failed_starts: Counter[str] = Counter()
 
     def run(self) -> None:
-        stop_leftovers(self.paths, self.plan["systemd"])
+        stop_leftovers(self.paths, self.plan)
+        if self.plan["pause_serving"]:
+            pause_serving(self.paths)
         interrupted = read_json(self.store.in_flight)
         if interrupted and all(record["id"] != interrupted["id"] for record in self.records):
             self._save(interrupted | {"failure": _INTERRUPTED}, None, {})
         try:
-            for run in unfinished(scheduled_runs(self.plan), self.records):
-                if not self._finish(run):
-                    break
+            finished = all(map(self._finish, unfinished(scheduled_runs(self.plan), self.records)))
         finally:
             self.bench.close()
         self.store.release_reserve()
-        self._report(None)
+        self._report(None, finished)
 
     def _finish(self, run: Run) -> bool:
         """Try a run until it is sound or out of attempts. False means that the study cannot go on."""
@@ -122,6 +124,7 @@ class Loop:
         self.store.keep_reserve()
         return True
 
-    def _report(self, doing: str | None) -> None:
+    def _report(self, doing: str | None, finished: bool = False) -> None:
         with contextlib.suppress(OSError):
-            write_json(self.store.progress, {"launch": self.launch, "doing": doing, "problems": self.problems})
+            progress = {"launch": self.launch, "doing": doing, "problems": self.problems, "finished": finished}
+            write_json(self.store.progress, progress)

@@ -6,7 +6,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from vllm_fleet.agent import launcher, lifecycle, loop, prepare, status
+from vllm_fleet.agent import launcher, lifecycle, loop, prepare, serving, status
+from vllm_fleet.agent.fetch import fetch_model
 from vllm_fleet.errors import FleetError
 from vllm_fleet.hostpaths import HostPaths
 
@@ -16,6 +17,7 @@ COMMANDS: dict[str, Callable[..., Any]] = {
     "busy": lambda paths: {"active": lifecycle.running_study(paths)},
     "launch": lifecycle.launch,
     "cancel": lifecycle.cancel,
+    "serve": serving.serve,
     "status": status.status,
     "watch": status.watch,
     "export": status.export,
@@ -30,7 +32,10 @@ def main() -> None:
     elif command == "launcher":
         launcher.serve_jobs(*rest)
     elif command == "download":
-        prepare.download_model(**json.load(sys.stdin))
+        try:
+            fetch_model(**json.load(sys.stdin))
+        except (FleetError, OSError) as error:
+            sys.exit(str(error))
     else:
         try:
             answer = COMMANDS[command](HostPaths(root), **json.loads(sys.stdin.read() or "{}"))

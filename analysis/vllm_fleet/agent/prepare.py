@@ -17,8 +17,8 @@ from vllm_fleet.agent.files import read_json, write_json
 from vllm_fleet.agent.schedule import model_is_present, subset_marker
 from vllm_fleet.agent.store import Store
 from vllm_fleet.agent.subset import build_subset
-from vllm_fleet.errors import FleetError
-from vllm_fleet.hostpaths import MODEL_MARKER, HostPaths
+from vllm_fleet.errors import FleetError, hide
+from vllm_fleet.hostpaths import HostPaths
 
 
 class Step:
@@ -37,10 +37,7 @@ class Step:
             yield
             self.changed = True
         except (FleetError, OSError) as error:
-            message = f"{subject}: {error}"
-            for secret in self.secrets["hidden"]:
-                message = message.replace(secret, "***")
-            self.problems.append(message)
+            self.problems.append(hide(f"{subject}: {error}", self.secrets["hidden"]))
 
     def download(self, path: str) -> None:
         item = self.plan["downloads"].get(path)
@@ -50,17 +47,18 @@ class Step:
                 fetch(item["url"], Path(path), item["sha256"])
 
     def outcome(self) -> dict[str, Any]:
-        notes = Store(self.paths, self.plan["study"]).folder / "setup.json"
-        write_json(notes, read_json(notes, {}) | {self.name: self.problems})
+        if not self.plan["serving"]:
+            notes = Store(self.paths, self.plan["study"]).folder / "setup.json"
+            write_json(notes, read_json(notes, {}) | {self.name: self.problems})
         return {"changed": self.changed, "problems": self.problems}
 
 
-def prepare_models(paths: HostPaths) -> dict[str, Any]:
+def prepare_models(paths: HostPaths, checksums: dict[str, dict[str, str]]) -> dict[str, Any]:
     step = Step(paths, "models")
     for model in step.plan["models"].values():
         if not model_is_present(model):
             with step.doing(f"fleet_models.{model['name']}"):
-                _download_as_account(step, model)
+                _download_as_account(step, model | {"checksums": checksums.get(model["name"], {})})
         if model["vocabulary"]:
             step.download(model["vocabulary"])
     return step.outcome()
@@ -86,22 +84,13 @@ def prepare_subsets(paths: HostPaths) -> dict[str, Any]:
     return step.outcome()
 
 
-def download_model(model: dict[str, Any], token: str | None) -> None:
-    """Runs as the service account."""
-    from huggingface_hub import hf_hub_download
-
-    for name in model["files"]:
-        hf_hub_download(model["id"], name, revision=model["revision"], local_dir=model["path"], token=token or False)
-    write_json(Path(model["path"]) / MODEL_MARKER, {"id": model["id"], "revision": model["revision"]})
-
-
 def _download_as_account(step: Step, model: dict[str, Any]) -> None:
     paths = step.paths
     done = subprocess.run(
         [sys.executable, "-I", paths.agent_archive, paths.root, "download"],
         # On standard input, where no process list shows the token.
-        input=json.dumps({"model": model, "token": step.secrets["hf_token"]}),
-        env={"HOME": str(paths.home), "HF_HUB_DISABLE_TELEMETRY": "1", **step.secrets["download_env"]},
+        input=json.dumps({"model": model, "folder": model["path"], "token": step.secrets["hf_token"]}),
+        env=step.secrets["download_env"],
         cwd="/",
         capture_output=True,
         text=True,
@@ -109,5 +98,4 @@ def _download_as_account(step: Step, model: dict[str, Any]) -> None:
         **as_account(step.plan["user"]),
     )
     if done.returncode:
-        cause = " ".join(last_lines(done.stderr, 2))
-        raise FleetError(f"the download of {model['id']} failed ({cause}). Run again to resume it.")
+        raise FleetError(f"{' '.join(last_lines(done.stderr, 2))} Run again to resume it.")

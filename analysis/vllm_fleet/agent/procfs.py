@@ -1,13 +1,17 @@
 """Reads processes and CPUs from /proc. A process may vanish at any moment, so absence is never an error."""
 
+import contextlib
+import ipaddress
 import os
 import re
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from vllm_fleet.cpulists import parse_cpu_list
 
 PROC = Path("/proc")
+_LISTENING = "0A"
 _TICKS = os.sysconf("SC_CLK_TCK")
 
 
@@ -75,6 +79,25 @@ def bytes_per_node(pid: int) -> dict[str, int]:
             for node, pages in re.findall(r" N(\d+)=(\d+)", line):
                 nodes[node] = nodes.get(node, 0) + int(pages) * int(page[1]) * 1024
     return nodes
+
+
+def ports_open_to_network(leader: int) -> set[int]:
+    """The TCP ports on which the leader's family listens at any address but loopback."""
+    sockets = set()
+    for descriptor in (path for member in family(leader) for path in (PROC / str(member.pid)).glob("fd/*")):
+        with contextlib.suppress(OSError):
+            sockets.add(str(descriptor.readlink()))
+    ports = set()
+    for line in (_read(PROC / "net/tcp") + _read(PROC / "net/tcp6")).splitlines():
+        fields = line.split()
+        if fields[3] == _LISTENING and f"socket:[{fields[9]}]" in sockets:
+            words, _, port = fields[1].partition(":")
+            # The kernel prints each four bytes as a number in its own byte order.
+            packed = b"".join(int(word, 16).to_bytes(4, sys.byteorder) for word in re.findall(".{8}", words))
+            address = ipaddress.ip_address(packed)
+            if not (getattr(address, "ipv4_mapped", None) or address).is_loopback:
+                ports.add(int(port, 16))
+    return ports
 
 
 def cpu_seconds() -> dict[int, tuple[float, float]]:

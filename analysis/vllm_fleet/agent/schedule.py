@@ -38,12 +38,19 @@ def model_is_present(model: dict[str, Any]) -> bool:
     return bool(model["local"]) or (Path(model["path"]) / MODEL_MARKER).exists()
 
 
-def describe_build(build: dict[str, Any]) -> dict[str, Any]:
-    return {name: build[name] for name in ("name", "version", "source", "sha256")} | build["installed"]
+def describe_build(plan: dict[str, Any], server: dict[str, Any]) -> dict[str, Any]:
+    keys = ("name", "version", "source", "sha256", "image")
+    if not server["build"]:
+        return dict.fromkeys((*keys, "python", "packages"))
+    build = plan["builds"][server["build"]]
+    return {name: build[name] for name in keys} | dict(build["installed"])
 
 
-def describe_model(model: dict[str, Any]) -> dict[str, Any]:
-    return {name: model[name] for name in ("name", "id", "revision", "family", "precision")}
+def describe_model(plan: dict[str, Any], server: dict[str, Any]) -> dict[str, Any]:
+    model = plan["models"][server["model"]]
+    # Of somebody else's server we know only the revision of our own copy of the tokenizer.
+    revision = model["revision"] if server["build"] else None
+    return {name: model[name] for name in ("name", "id", "family", "precision")} | {"revision": revision}
 
 
 def scheduled_runs(plan: dict[str, Any]) -> list[Run]:
@@ -74,7 +81,7 @@ def now() -> str:
 
 
 def new_record(plan: dict[str, Any], run: Run, launch: str, records: list[dict[str, Any]]) -> dict[str, Any]:
-    server, client_build = run.server, plan["builds"][plan["client_build"]]
+    server, unit, client_build = run.server, plan["units"].get(run.point["unit"]), plan["builds"][plan["client_build"]]
     order = max((record["order"] for record in records), default=0) + 1
     return {
         "format": "vllm-fleet-run",
@@ -89,19 +96,21 @@ def new_record(plan: dict[str, Any], run: Run, launch: str, records: list[dict[s
         "started": now(),
         "finished": None,
         # A reboot in mid-study may bring another kernel than the plan saw.
-        "host": plan["host"] | {"kernel": os.uname().release},
-        "build": describe_build(plan["builds"][server["build"]]),
-        "model": describe_model(plan["models"][server["model"]]),
-        "server": {name: server[name] for name in ("name", "variant", "argv", "env", "settings", "reasons")}
+        "host": plan["host"] | ({"kernel": os.uname().release} if unit else {}),
+        "build": describe_build(plan, server),
+        "model": describe_model(plan, server),
+        "server": {name: server[name] for name in ("name", "variant", "url", "settings", "reasons")}
+        | {name: unit and unit[name] for name in ("argv", "env")}
         | {"fingerprint": run.fingerprint, "start_id": None},
         "client": {
             "build": client_build["name"],
             "version": client_build["version"],
-            "argv": run.point["argv"],
+            "host": plan["client_host"],
+            "argv": run.point["argv"] if run.point["workload"]["kind"] == "serve" else None,
             "cpus": server["client_cpus"],
             "mode": None,
         },
-        "workload": run.point["workload"] | {"subset_sha256": run.subset and run.subset["sha256"]},
+        "workload": {"subset_sha256": run.subset and run.subset["sha256"]} | run.point["workload"],
         "load": run.point["load"],
         "evidence": {},
         "failure": None,
@@ -112,8 +121,8 @@ def _fingerprint(plan: dict[str, Any], server: dict[str, Any]) -> str:
     return digest(
         [
             [plan["host"][name] for name in _HARDWARE],
-            describe_build(plan["builds"][server["build"]]),
-            describe_model(plan["models"][server["model"]]),
-            [server[name] for name in ("argv", "env", "client_cpus")],
+            describe_build(plan, server),
+            describe_model(plan, server),
+            [server[name] for name in ("url", "argv", "env", "client_cpus")],
         ]
     )

@@ -5,39 +5,41 @@ import time
 import uuid
 from typing import Any
 
-from vllm_fleet.agent import api, procfs
+from vllm_fleet.agent import procfs
+from vllm_fleet.agent.api import Endpoint
 from vllm_fleet.agent.diagnosis import diagnose
 from vllm_fleet.agent.failure import RunFailed, last_lines
-from vllm_fleet.agent.files import read_if_present
 from vllm_fleet.agent.supervisors import Supervisor
-from vllm_fleet.hostpaths import HostPaths
 
 _POLL_SECONDS = 0.25
-_LOG_BYTES = 4 * 2**20
 _FIRST_PROMPT = "Name a colour."
 
 
 class RunningServer:
-    def __init__(self, server: dict[str, Any], port: int, supervisor: Supervisor, paths: HostPaths) -> None:
-        self.server, self.port, self.supervisor, self.paths = server, port, supervisor, paths
+    """Without a supervisor it is somebody else's, of which we see only the replies."""
+
+    def __init__(self, endpoint: Endpoint, supervisor: Supervisor | None) -> None:
+        self.endpoint, self.supervisor = endpoint, supervisor
         self.start_id = uuid.uuid4().hex[:12]
-        self.pid = 0
+        self.pid: int | None = None
         self.startup_seconds: float | None = None
         self.template_tokens = 0
         self._essential: list[int] = []
+        self._began = time.monotonic()
         self._oom_kills = procfs.vm_counters().get("oom_kill", 0)
 
-    def start(self, model_id: str, timeout: float) -> None:
-        self.paths.server_log.unlink(missing_ok=True)
-        # Whatever answered there would be measured in our server's name.
-        if api.port_is_open(self.port):
-            raise RunFailed(f"Port {self.port} is in use by another program.", "Stop it, or set fleet_port.")
-        began = time.monotonic()
-        self.pid = self.supervisor.start(self.server)
+    def require_free_port(self) -> None:
+        """Whatever answered there would be taken for our server."""
+        if self.endpoint.is_open():
+            raise RunFailed(f"Port {self.endpoint.port} is in use by another program.", "Stop it, or set fleet_port.")
+
+    def start(self, unit: dict[str, Any], timeout: float) -> None:
+        assert self.supervisor
+        self.pid = self.supervisor.start(unit)
         self._essential = [self.pid]
-        while api.request(self.port, "/health", timeout=2)[0] != 200:
+        while self.endpoint.request("/health", timeout=2)[0] != 200:
             self.require_alive()
-            if time.monotonic() - began > timeout:
+            if time.monotonic() - self._began > timeout:
                 raise RunFailed(
                     f"The server was not ready after {timeout:g} s.",
                     "If its log shows progress, raise fleet_start_timeout.",
@@ -45,45 +47,50 @@ class RunningServer:
                 )
             time.sleep(_POLL_SECONDS)
         self._essential += [member.pid for member in procfs.family(self.pid) if member.name.startswith("VLLM::")]
-        self._complete_once(model_id, max(1, timeout - (time.monotonic() - began)))
-        self.startup_seconds = round(time.monotonic() - began, 2)
 
-    def require_alive(self) -> None:
-        if all(map(procfs.process, self._essential)):
-            return
-        time.sleep(1)  # The survivors log the cause.
-        oom_killed = procfs.vm_counters().get("oom_kill", 0) > self._oom_kills
-        raise RunFailed(**diagnose(self.log(), signal=self.supervisor.fatal_signal(), oom_killed=oom_killed))
-
-    def log(self) -> str:
-        return (read_if_present(self.paths.server_log, _LOG_BYTES) or b"").decode(errors="replace")
-
-    def _complete_once(self, model_id: str, timeout: float) -> None:
+    def complete_once(self, model: str, needs_chat: bool, timeout: float) -> None:
         """/health generates nothing, and some models fail only at their first chat."""
-        chat = {
-            "model": model_id,
-            "messages": [{"role": "user", "content": _FIRST_PROMPT}],
-            "max_tokens": 12,
-            "temperature": 0,
-            "cache_salt": self.start_id,
-        }
-        status, text = api.request(self.port, "/v1/chat/completions", chat, timeout=timeout)
+        timeout = max(1, timeout - (time.monotonic() - self._began))
+        common = {"model": model, "max_tokens": 12, "temperature": 0, "cache_salt": self.start_id}
+        chat = {"messages": [{"role": "user", "content": _FIRST_PROMPT}]}
+        status, text = self.endpoint.request("/v1/chat/completions", common | chat, timeout=timeout)
+        if status != 200 and "chat template" in text and not needs_chat:
+            status, text = self.endpoint.request("/v1/completions", common | {"prompt": _FIRST_PROMPT}, timeout=timeout)
         self.require_alive()
         if status != 200:
-            found = diagnose(f"{self.log()}\n{text}")
-            raise RunFailed(
-                f"The server's first chat completion failed ({status or 'no reply'}: {text[:300]}).",
-                "Give a model without a chat template one, with --chat-template in fleet_extra_args."
-                if "chat template" in text
-                else found["remedy"],
-                found["log_lines"],
-            )
-        reply = json.loads(text)
-        message = reply["choices"][0]["message"]
-        if not any(message.get(part) for part in ("content", "reasoning", "reasoning_content")):
+            raise self._refusal(status, self.endpoint.hide_key(text))
+        try:
+            reply = json.loads(text)
+            parts = reply["choices"][0].get("message") or reply["choices"][0]
+            # Includes our few words, so it bounds what the chat template puts before every prompt.
+            self.template_tokens = reply["usage"]["prompt_tokens"]
+        except (ValueError, LookupError, TypeError):
+            raise RunFailed("The reply is not a completion in OpenAI's format.", "Check fleet_url.") from None
+        if not any(parts.get(part) for part in ("content", "reasoning", "reasoning_content", "text")):
             raise RunFailed(
                 "The server's first chat completion had neither text nor reasoning.",
                 "Check the checkpoint, its chat template and fleet_dtype.",
             )
-        # Includes our few words, so it bounds what the chat template puts before every prompt.
-        self.template_tokens = reply["usage"]["prompt_tokens"]
+        self.startup_seconds = round(time.monotonic() - self._began, 2) if self.supervisor else None
+
+    def require_alive(self) -> None:
+        if not self.supervisor or all(map(procfs.process, self._essential)):
+            return
+        time.sleep(1)  # The survivors log the cause.
+        raise self.death()
+
+    def death(self) -> RunFailed:
+        oom_killed = procfs.vm_counters().get("oom_kill", 0) > self._oom_kills
+        signal = self.supervisor.fatal_signal() if self.supervisor else None
+        return RunFailed(**diagnose(self.log(), signal=signal, oom_killed=oom_killed))
+
+    def log(self) -> str:
+        return self.endpoint.hide_key(self.supervisor.log()) if self.supervisor else ""
+
+    def _refusal(self, status: int, text: str) -> RunFailed:
+        cause = f"The server's first chat completion failed ({status or 'no reply'}: {text[:300]})."
+        if not self.supervisor:
+            return RunFailed(cause, "Check fleet_url, fleet_api_key and the model's served_name.")
+        found = diagnose(f"{self.log()}\n{text}")
+        template = "Give a model without a chat template one, with --chat-template in fleet_extra_args."
+        return RunFailed(cause, template if "chat template" in text else found["remedy"], found["log_lines"])

@@ -41,6 +41,7 @@ def status(paths: HostPaths, study: str) -> dict[str, Any]:
         "failed": [_failure(run, latest[run.key]) for run in missing if run.key in latest],
         "seconds_left": _seconds_left(to_do, records) if running else None,
         "problems": [problem for group in problems for problem in group],
+        "stopped_early": not progress.get("finished", not missing),
         "stamp": stamp,
     }
 

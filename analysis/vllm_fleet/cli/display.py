@@ -1,12 +1,16 @@
 """Shows what each host is doing, on standard error: live on a terminal, and as plain lines elsewhere."""
 
+import threading
 import time
 from typing import Any, Self
 
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
 
-from vllm_fleet.control.progress import PROBLEM_PREFIX, PROGRESS_PREFIX
+from vllm_fleet.control.progress import PROBLEM_PREFIX, PROGRESS_PREFIX, WARNING_PREFIX
+
+# Most tasks are over at once, or do not apply to the host, and are not worth a line.
+_SLOW_TASK_SECONDS = 2
 
 
 class Display:
@@ -17,6 +21,8 @@ class Display:
             *columns, console=self._console, transient=True, refresh_per_second=1, disable=not self._console.is_terminal
         )
         self._rows: dict[str, TaskID] = {}
+        self._pending: dict[str, threading.Timer] = {}
+        self._warned: set[str] = set()
         self._began = time.monotonic()
 
     def __enter__(self) -> Self:
@@ -25,21 +31,33 @@ class Display:
         return self
 
     def __exit__(self, *_: object) -> None:
+        for timer in self._pending.values():
+            timer.cancel()
         if self._console.is_terminal:
             self._live.stop()
 
     def show(self, event: dict[str, Any]) -> None:
         data, line = event.get("event_data", {}), event.get("stdout", "").strip()
-        if event["event"] == "runner_on_start" and not data["task"].startswith("Validating arguments"):
-            self._update(data["host"], data["task"])
+        if event["event"].startswith("runner_on_") and (timer := self._pending.pop(data.get("host"), None)):
+            timer.cancel()
+        if event["event"] == "runner_on_start":
+            timer = self._pending[data["host"]] = threading.Timer(
+                _SLOW_TASK_SECONDS, self._update, (data["host"], data["task"])
+            )
+            timer.start()
         elif (
             event["event"] == "runner_on_ok" and data["res"].get("step") == "list_problems" and data["res"]["problems"]
         ):
             self._console.print("\n".join(["Preflight found these problems:", *data["res"]["problems"]]))
         elif line.startswith(PROBLEM_PREFIX):
             self._console.print(line.removeprefix(PROBLEM_PREFIX))
+        elif line.startswith(WARNING_PREFIX) and line not in self._warned:
+            self._warned.add(line)
+            self._console.print(line)
         elif line.startswith(PROGRESS_PREFIX):
             host, _, text = line.removeprefix(PROGRESS_PREFIX).partition(": ")
+            if timer := self._pending.pop(host, None):
+                timer.cancel()
             self._update(host, text)
 
     def _update(self, host: str, text: str) -> None:

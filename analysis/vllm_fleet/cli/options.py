@@ -12,5 +12,16 @@ ExtraVars = Annotated[
     list[str] | None, typer.Option("--extra-vars", "-e", help="Variables: NAME=VALUE, YAML or @FILE.")
 ]
 Models = Annotated[list[str] | None, typer.Option("--model", help="Only this model, by name, family or id.")]
-Precisions = Annotated[list[str] | None, typer.Option("--precision", help="Only this precision, such as w8a8.")]
+Precisions = Annotated[
+    list[str] | None,
+    typer.Option("--precision", "--dtype", help="Only this precision or dtype, such as w8a8 or bfloat16."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Suite = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Take the study from a serving-tests-*.json of vLLM's.")
+]
+Workload = Annotated[str | None, typer.Option(help="The workload to search under. [default: the first]")]
+Slo = Annotated[str | None, typer.Option(help="Latency limits, such as 'ttft:p95<3s,tpot:p95<100ms'.")]
+PauseServing = Annotated[
+    bool, typer.Option("--pause-serving", help="Stop a host's servers for the study, and bring them back after it.")
+]

@@ -11,7 +11,7 @@ from vllm_fleet.plan.host import with_expected_builds
 
 def plan_summary(host: str, preflight: dict[str, Any]) -> dict[str, Any]:
     plan = preflight.get("plan", {})
-    if "servers" in plan:
+    if "points" in plan:
         plan = with_expected_builds(plan)
     return {
         "host": host,
@@ -20,15 +20,21 @@ def plan_summary(host: str, preflight: dict[str, Any]) -> dict[str, Any]:
         "problems": plan.get("problems", preflight["problems"]),
         "skipped": plan.get("skipped", []),
         "runs": len(plan["order"]) if "order" in plan else None,
-        "download_bytes": plan.get("download_bytes"),
-        "servers": [
-            {key: server[key] for key in ("name", "model", "build", "settings", "reasons", "warnings", "argv", "env")}
-            | {
-                "client_cpus": server["client_cpus"],
-                "clients": [point["argv"] for point in plan["points"] if point["server"] == server["name"]],
-            }
-            for server in plan.get("servers", {}).values()
-        ],
+        "warnings": plan.get("warnings", []),
+        "download_bytes": plan.get("missing", {}).get("download_bytes"),
+        "servers": [_server(server, plan) for server in (plan["servers"].values() if "units" in plan else [])],
+    }
+
+
+def _server(server: dict[str, Any], plan: dict[str, Any]) -> dict[str, Any]:
+    points = [point for point in plan["points"] if point["server"] == server["name"]]
+    unit = plan["units"].get(server["name"], {})
+    return {
+        **{key: server[key] for key in ("name", "model", "build", "url", "settings", "reasons", "warnings", "env")},
+        "argv": unit.get("argv"),
+        "client_cpus": server["client_cpus"],
+        "clients": [point["argv"] for point in points if point["workload"]["kind"] == "serve"],
+        "offline": [plan["units"][each["unit"]]["argv"] for each in points if each["workload"]["kind"] == "throughput"],
     }
 
 
@@ -36,7 +42,7 @@ def plan_text(summary: dict[str, Any]) -> str:
     lines = [
         f"== {summary['host']}: {'already running this study' if summary['state'] == 'running' else summary['state']}"
     ]
-    if hardware := summary["hardware"]:
+    if (hardware := summary["hardware"]) and hardware["architecture"]:
         lines.append(
             f"{hardware['cpu']}, {hardware['physical_cores']} cores, {hardware['numa_nodes']} NUMA node(s), "
             f"{hardware['memory_gib']} GiB; {' '.join(hardware['features'])}"
@@ -44,14 +50,20 @@ def plan_text(summary: dict[str, Any]) -> str:
     if summary["runs"] is not None:
         lines.append(f"{summary['runs']} runs; about {summary['download_bytes'] / 2**30:.1f} GiB to download")
     lines += [f"Problem: {problem}" for problem in summary["problems"] + skipped_lines(summary["skipped"])]
+    lines += [f"Warning: {warning}" for warning in summary["warnings"]]
     for server in summary["servers"]:
         rows = [(name, _value(server, name), reason) for name, reason in server["reasons"].items()]
-        lines += ["", f"-- {server['name']}", tabulate(rows, ["setting", "value", "why"], disable_numparse=True)]
+        settings = tabulate(rows, ["setting", "value", "why"], disable_numparse=True) if rows else server["url"]
+        lines += ["", f"-- {server['name']}", settings]
         lines += [f"Warning: {warning}" for warning in server["warnings"]]
-        environment = [f"{name}={shlex.quote(value)}" for name, value in server["env"].items()]
-        lines += ["Server:", "  " + " ".join([*environment, shlex.join(server["argv"])])]
-        lines += ["Clients (each run adds a fresh cache salt and its result's path):"]
-        lines += [f"  {shlex.join(argv)}" for argv in server["clients"]]
+        commands = {
+            "Environment": [[f"{name}={value}" for name, value in server["env"].items()]] if server["env"] else [],
+            "Server": [server["argv"]] if server["argv"] else [],
+            "Clients (each run adds a fresh cache salt and its result's path)": server["clients"],
+            "Offline batches": server["offline"],
+        }
+        for title, listed in commands.items():
+            lines += [f"{title}:", *(f"  {shlex.join(words)}" for words in listed)] if listed else []
     return "\n".join(lines) + "\n"
 
 

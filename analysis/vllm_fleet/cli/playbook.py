@@ -3,8 +3,11 @@
 import json
 import os
 import shlex
+import signal
 import sys
 import tempfile
+import threading
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,16 +17,19 @@ import typer
 from ansible.config.manager import ConfigManager, find_ini_config_file
 
 from vllm_fleet.cli.display import Display
+from vllm_fleet.cli.encodings import readable_file, readable_inventory
 from vllm_fleet.errors import FleetError
 from vllm_fleet.resources import resource
 
 _SEARCH_PATHS = {
     "ANSIBLE_ROLES_PATH": "roles",
     "ANSIBLE_LIBRARY": "playbooks/library",
+    "ANSIBLE_MODULE_UTILS": "playbooks/module_utils",
     "ANSIBLE_ACTION_PLUGINS": "playbooks/action_plugins",
     "ANSIBLE_FILTER_PLUGINS": "playbooks/filter_plugins",
 }
 _DEFAULT_INVENTORY = Path("inventory/hosts.yml")
+_interrupted = threading.Event()
 
 
 @dataclass(frozen=True)
@@ -48,34 +54,40 @@ class Outcome:
     def of(self, step: str) -> dict[str, Any]:
         return dict(sorted(self.answers.get(step, {}).items()))
 
-    def exit(self) -> None:
+    def exit(self, failed: bool = False) -> None:
         for answer in self.of("report").values():
             for report in answer.get("reports", []):
                 print(f"{report['headline']}\n\nReport: {report['path']}")
         for host, message in sorted(self.failures.items()):
             print("\n".join(f"{host}: {line}" for line in message.splitlines()), file=sys.stderr)
-        raise typer.Exit(1 if self.failures else 0)
+        raise typer.Exit(1 if self.failures or failed else 0)
 
 
-def run_playbook(name: str, target: Target, *flags: str) -> Outcome:
-    outcome, chatter = Outcome(), list[str]()
+def run_playbook(name: str, target: Target, display: Display | None = None) -> Outcome:
+    outcome, chatter, shown = Outcome(), list[str](), display or Display()
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: _interrupted.set())
 
     def on_event(event: dict[str, Any]) -> bool:
         _note(event, outcome)
-        display.show(event)
+        shown.show(event)
         if event["event"] in ("verbose", "error", "warning"):
             chatter.append(event.get("stdout", ""))
         return False  # Keeps the event off the disk.
 
     # ansible-runner saves the environment, token included, so its folder is private and then deleted.
-    with tempfile.TemporaryDirectory(prefix="vllm-fleet-") as private, Display() as display:
+    with tempfile.TemporaryDirectory(prefix="vllm-fleet-") as private, ExitStack() as stack:
+        if display is None:
+            stack.enter_context(shown)
         runner = ansible_runner.run(
             private_data_dir=private,
             project_dir=str(Path.cwd()),
             playbook=str(resource(name)),
-            cmdline=shlex.join([*_arguments(target), *flags]),
+            cmdline=shlex.join(_arguments(target, Path(private))),
             envvars=_environment(),
             event_handler=on_event,
+            cancel_callback=_interrupted.is_set,
             quiet=True,
             suppress_env_files=True,
             settings={"pexpect_timeout": 0.2},
@@ -100,7 +112,7 @@ def _require_good_input(outcome: Outcome, chatter: str, code: int) -> None:
     checked = outcome.of("check_variables") | outcome.of("list_problems")
     complaints: dict[str, list[str]] = {}
     for host in checked.keys() & outcome.failures.keys():
-        if "msg" in checked[host]:
+        if "msg" in checked[host] and not checked[host].get("refused"):
             complaints.setdefault(outcome.failures[host], []).append(host)
     if complaints:
         raise FleetError("\n".join(f"{text} (hosts: {', '.join(sorted(hosts))})" for text, hosts in complaints.items()))
@@ -112,12 +124,14 @@ def _require_good_input(outcome: Outcome, chatter: str, code: int) -> None:
         outcome.failures["ansible"] = chatter
 
 
-def _arguments(target: Target) -> list[str]:
+def _arguments(target: Target, scratch: Path) -> list[str]:
     inventories = target.inventory or []
-    if not inventories and not find_ini_config_file() and _DEFAULT_INVENTORY.exists():
+    configured = ConfigManager(find_ini_config_file()).get_config_value_and_origin("DEFAULT_HOST_LIST")[1] != "default"
+    if not inventories and not configured and _DEFAULT_INVENTORY.exists():
         inventories = [str(_DEFAULT_INVENTORY)]
-    arguments = [word for inventory in inventories for word in ("-i", inventory)]
-    arguments += [word for variables in target.extra_vars or [] for word in ("-e", variables)]
+    arguments = [word for inventory in inventories for word in ("-i", readable_inventory(inventory, scratch))]
+    for variables in target.extra_vars or []:
+        arguments += ["-e", f"@{readable_file(variables[1:], scratch)}" if variables.startswith("@") else variables]
     return arguments + (["-l", target.limit] if target.limit else [])
 
 

@@ -12,6 +12,7 @@ from vllm_fleet.results.run import Load, Requests, Run
 from vllm_fleet.study.slo import Objective, Slo
 
 _Floats = NDArray[np.float64]
+_BACKLOG_TOLERANCE = 0.1
 
 
 @dataclass(frozen=True)
@@ -104,11 +105,24 @@ def _attain(series: Series, load: Load, slo: Slo) -> Attainment:
         observed = [_summarised(point, each.statistic, each.metric) for each in slo.objectives]
         verdicts = [False] if failed else [_bounded(point, each) for each in slo.objectives]
         notes.append("no per-request data (--save-detailed), so figures are means of each run's own")
+    if any(map(_fell_behind, runs)):
+        verdicts.append(False)
+        notes.append("the server fell behind the arrivals, so a longer run would only queue more")
     highest = max(each.percentile or 50 for each in slo.objectives)
     if too_few := 0 < sent < requests_needed(highest):
         notes.append(f"too few requests for p{highest:g}: {sent}, where it takes {requests_needed(highest)}")
     meets = False if False in verdicts else None if None in verdicts else True
     return Attainment(load, meets, tuple(observed), detailed, sent, too_few, share, goodput, tuple(notes))
+
+
+def _fell_behind(run: Run) -> bool:
+    """A short run at too high a rate can end before its queue breaks any limit."""
+    if run.load.shape != "rate" or not (run.requests and run.load.value):
+        return False
+    latencies = run.requests.latencies
+    arrivals_end = len(latencies) / run.load.value
+    usual_latency = max(latencies[: max(1, len(latencies) // 4)])
+    return run.metrics.get("duration", 0) - usual_latency > arrivals_end * (1 + _BACKLOG_TOLERANCE)
 
 
 def _allows(objective: Objective, value: float | None) -> bool | None:

@@ -103,7 +103,7 @@ def _checks(pair: Pair, tolerance: float, gaps: list[str]) -> list[Check]:
             checks.append(Check(pair, metric, None, overall, tolerance))
         checks += [Check(pair, metric, load, ratio, tolerance) for load, ratio in known.items()]
         one_token = metric == "median_tpot_ms" and pair.baseline.example.per_request("total_output_tokens") == 1
-        if len(known) < len(ratios) and not one_token:
+        if len(known) < len(ratios) and not one_token and not pair.group.is_offline:
             gaps.append(f"{name_pair(pair)}: {name} is missing from the results, so it was not judged")
     return checks
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from vllm_fleet.compare.intervals import Ratio, ratio
+from vllm_fleet.compare.quality import QualityGap, quality_gap
 from vllm_fleet.compare.series import Group, Series
 from vllm_fleet.compare.variants import DEFAULT_VARIANT, Labels
 from vllm_fleet.compare.workloads import describe_changes
@@ -59,6 +60,10 @@ class Pair:
     @cached_property
     def changes(self) -> list[str]:
         return describe_changes(self.baseline.facts, self.candidate.facts)
+
+    @cached_property
+    def quality(self) -> QualityGap | None:
+        return quality_gap(self.baseline.example.scores, self.candidate.example.scores)
 
     @property
     def changes_precision(self) -> bool:

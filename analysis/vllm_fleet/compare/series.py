@@ -114,6 +114,10 @@ class Group:
         return self.family, self.workload, self.pattern
 
     @property
+    def is_offline(self) -> bool:
+        return self.series[0].example.kind == "throughput"
+
+    @property
     def description(self) -> dict[str, str]:
         return {"model": self.family, **dict(self.workload.definition), "load shape": self.pattern}
 
@@ -135,7 +139,7 @@ def group_runs(
     runs: Sequence[Run], workloads: Mapping[Run, Workload] | None = None, split_by_metadata: bool = True
 ) -> list[Group]:
     """Invalid runs enter no point."""
-    served = [run for run in runs if run.kind == "serve"]
+    served = [run for run in runs if run.is_comparable]
     if workloads is None:
         workloads = resolve_workloads([run for run in served if run.status != "invalid"])
     labels = label_runs(served, workloads, split_by_metadata)

@@ -49,7 +49,7 @@ def _exists(path: str) -> bool:
 def compare_sides(baseline: Side, candidate: Side, tolerance: float = DEFAULT_TOLERANCE) -> Outcome:
     if not 0 <= tolerance < 100:
         raise FleetError(f"--tolerance {tolerance:g}: give a percentage from 0 up to 100, such as 5.")
-    old, new = ([_as_repeat(run) for run in side.runs if run.kind == "serve"] for side in (baseline, candidate))
+    old, new = ([_as_repeat(run) for run in side.runs if run.is_comparable] for side in (baseline, candidate))
     outcome = _without_suspects(_compare(old, new, tolerance), old, new, tolerance)
     if outcome.verdict == "pass" and (shared := {run.identity for run in old} & {run.identity for run in new}):
         doubt = f"{len(shared)} runs are on both sides, and a run proves nothing against itself: check the two sides"
@@ -176,7 +176,9 @@ def _notes(pair: Pair) -> list[str]:
     if pair.changes:
         more = f"; and {len(pair.changes) - _MAX_CHANGES} more" if len(pair.changes) > _MAX_CHANGES else ""
         notes.append(f"what differs: {'; '.join(pair.changes[:_MAX_CHANGES])}{more}")
-    if pair.changes_precision:
+    if gap := pair.quality:
+        notes.append(f"quality, which is no part of the verdict: {'; '.join([gap.verdict, *gap.reasons])}")
+    elif pair.changes_precision:
         notes.append("the precisions differ, and quality was not measured")
     if extra := [str(load) for load in pair.candidate.points if load not in pair.loads]:
         notes.append(f"only the candidate has {', '.join(extra)}, which was not judged")

@@ -21,6 +21,7 @@ from vllm_fleet.errors import FleetError
 
 _WATCH_SECONDS = 600
 _RETRY_SECONDS = 3
+_INTERNAL = ("stamp", "stopped_early")
 
 
 def collect(remote: Remote, wait: bool = False) -> dict[str, Any]:
@@ -33,9 +34,12 @@ def collect(remote: Remote, wait: bool = False) -> dict[str, Any]:
         problem = str(error) if isinstance(error, FleetError) else unreachable(error)
         problems = [f"{problem} A running study goes on by itself: run the same command again to reattach."]
         update_summary(remote, problems=problems)
+        keys = []
     else:
         problems = _problems(answer)
-    return {"changed": _runs_here(remote) != before, "problems": problems}
+        ran_to_its_end = "summary" in answer and not answer["status"]["stopped_early"]
+        keys = [item["key"] for item in answer["summary"]["planned"]] if ran_to_its_end else []
+    return {"changed": _runs_here(remote) != before, "problems": problems, "keys": keys}
 
 
 def status(remote: Remote) -> dict[str, Any]:
@@ -44,7 +48,7 @@ def status(remote: Remote) -> dict[str, Any]:
     except AnsibleError as error:
         progress = {"state": "unreachable", "problems": [unreachable(error)]}
     remote.say(f"{PROGRESS_PREFIX}{remote.name}: {describe(progress)}")
-    return {"status": {"study": remote.study.study, **{key: progress[key] for key in progress if key != "stamp"}}}
+    return {"status": {"study": remote.study.study, **{key: progress[key] for key in progress if key not in _INTERNAL}}}
 
 
 def _follow(remote: Remote) -> dict[str, Any]:
@@ -113,7 +117,7 @@ def _problems(answer: dict[str, Any]) -> list[str]:
     progress = answer["status"]
     if progress["state"] == "not started":
         return ["This study has not been started on the host. Check fleet_study, or run site.yml."]
-    problems = skipped_lines(answer["summary"]["skipped"]) + progress["problems"]
+    problems: list[str] = skipped_lines(answer["summary"]["skipped"]) + progress["problems"]
     problems += map(_failure_text, progress["failed"])
     if progress["state"] == "incomplete":
         problems.append(f"{progress['total'] - progress['sound']} of {progress['total']} runs have no sound result.")

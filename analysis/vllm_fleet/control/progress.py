@@ -5,6 +5,7 @@ from typing import Any
 # How the command line tells these lines from the rest of a playbook's output.
 PROGRESS_PREFIX = "progress "
 PROBLEM_PREFIX = "problem "
+WARNING_PREFIX = "warning "
 
 
 def describe(progress: dict[str, Any]) -> str:

@@ -10,8 +10,8 @@ from ansible import constants
 
 from vllm_fleet.control.archive import write_agent_archive
 from vllm_fleet.control.preflight import is_running
-from vllm_fleet.control.remote import Remote
-from vllm_fleet.control.secrets import secrets_of
+from vllm_fleet.control.remote import Remote, plain
+from vllm_fleet.control.secrets import secrets_for_host
 from vllm_fleet.control.summary import update_summary
 from vllm_fleet.errors import FleetError
 from vllm_fleet.plan.host import with_expected_builds, with_installed_builds
@@ -48,19 +48,15 @@ def give_up(remote: Remote, task: str, result: dict[str, Any], record: bool) -> 
     return {"problems": problems}
 
 
-def secrets_file(remote: Remote) -> dict[str, Any]:
-    return {"content": json.dumps(secrets_of(remote.study), sort_keys=True)}
+def secrets_file(remote: Remote, serving: bool) -> dict[str, Any]:
+    return {"content": json.dumps(secrets_for_host(remote.study, serving), sort_keys=True)}
 
 
 def finish_plan(remote: Remote, plan: dict[str, Any], builds: list[dict[str, Any]]) -> dict[str, Any]:
     proofs = {result["item"]["name"]: result["proof"] for result in builds}
     plan = with_installed_builds(plan, proofs) if all(proofs.values()) else with_expected_builds(plan)
     # What was missing before provisioning is of no use to the agent, and would make the file differ on a second run.
-    for model in plan["models"].values():
-        del model["download_bytes"]
-    stored = {
-        key: value for key, value in plan.items() if key not in ("download_bytes", "missing_packages", "create_account")
-    }
+    stored = {key: value for key, value in plan.items() if key != "missing"}
     return {
         "plan": stored,
         "plan_json": json.dumps(stored, sort_keys=True),
@@ -68,15 +64,39 @@ def finish_plan(remote: Remote, plan: dict[str, Any], builds: list[dict[str, Any
     }
 
 
-def ask_agent(remote: Remote, command: str) -> dict[str, Any]:
+def ask_agent(remote: Remote, command: str, **arguments: Any) -> dict[str, Any]:
     if remote.check_mode:
         return {"skipped": True, "msg": "The agent changes the host, so it is not run in check mode."}
-    answer = remote.agent(command)
+    answer = remote.agent(command, **arguments)
     if answer is None:
         raise FleetError(f"There is no working agent at {remote.paths.agent}. Run playbooks/provision.yml again.")
     for problem in answer.get("problems", []):
         remote.say(f"{remote.name}: {problem}")
     return answer
+
+
+def serve(remote: Remote) -> dict[str, Any]:
+    if remote.check_mode:
+        return {"skipped": True, "msg": "No server is changed in check mode."}
+    if remote.study.serve_state == "removed":
+        return {"servers": [], **(remote.agent("serve", fingerprint=None) or {})}
+    plan = plain(remote.task_vars["builds_finished"]["plan"])
+    answer = remote.agent("serve", fingerprint=plan["fingerprint"])
+    if answer is None:
+        raise FleetError(f"There is no working agent at {remote.paths.agent}. Run the same command again.")
+    servers = [
+        {
+            "name": name,
+            "model": plan["models"][server["model"]]["served_name"],
+            "listen": str(remote.study.listen),
+            "port": server["port"],
+            "needs_key": bool(remote.study.key),
+            "unit": plan["units"][name]["unit"],
+            "settings": server["settings"],
+        }
+        for name, server in plan["servers"].items()
+    ]
+    return {"servers": servers, **answer}
 
 
 def _this_controller() -> str:

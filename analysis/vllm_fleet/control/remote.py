@@ -14,12 +14,17 @@ from vllm_fleet.hostpaths import HostPaths
 from vllm_fleet.study.schema import Study
 from vllm_fleet.study.variables import PREFIX, load_study
 
+OVERRIDES = "study_overrides_file"
 _NO_AGENT = 127
 
 
 def plain(value: Any) -> Any:
     """Ansible's values are tagged, lazy or encrypted; the package gets ordinary ones."""
     return json.loads(json.dumps(value, default=str))
+
+
+def host_folder(study_folder: Path, host: str) -> Path:
+    return study_folder / host.replace("/", "_").lstrip(".")
 
 
 class Remote:
@@ -41,7 +46,9 @@ class Remote:
 
     @cached_property
     def study(self) -> Study:
-        return load_study(self.variables)
+        # In a file, so that Ansible takes none of it for a template.
+        overrides = self.task_vars.get(OVERRIDES)
+        return load_study(self.variables, json.loads(Path(overrides).read_bytes()) if overrides else None)
 
     @cached_property
     def paths(self) -> HostPaths:
@@ -53,7 +60,7 @@ class Remote:
 
     @property
     def folder(self) -> Path:
-        return self.study_folder / self.name.replace("/", "_").lstrip(".")
+        return host_folder(self.study_folder, self.name)
 
     def module(self, name: str, **arguments: Any) -> dict[str, Any]:
         result = self._action._execute_module(module_name=name, module_args=arguments, task_vars=self.task_vars)

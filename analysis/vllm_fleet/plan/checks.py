@@ -5,16 +5,21 @@ from typing import Any
 
 from vllm_fleet.errors import FleetError
 from vllm_fleet.hostpaths import HostPaths
-from vllm_fleet.plan.distro import interpreter_for, package_manager
+from vllm_fleet.plan.distro import interpreter_for, os_packages, package_manager
 from vllm_fleet.sizing.wheels import glibc_problem
+from vllm_fleet.study.builds import Build
 from vllm_fleet.study.schema import Study
 
 _HIDDEN_FROM_SERVERS = ("/root/", "/tmp/", "/var/tmp/")
 
 
 def paths_to_probe(study: Study) -> list[str]:
-    named = [path for build in study.builds.values() for path in (build.interpreter, build.venv) if path]
-    layers = [study, *study.variants.values(), *(model.settings for model in study.models.values())]
+    venvs = [build for build in study.builds.values() if not build.image]
+    named = [path for build in venvs for path in (build.interpreter, build.venv) if path]
+    if all(build.client_only for build in venvs):
+        return named  # An image's preloads are paths inside it.
+    layers = [study, *study.variants.values(), *study.tuned.values()]
+    layers += [model.settings for model in study.models.values()]
     return named + [name for layer in layers if layer.preload != "auto" for name in layer.preload if "/" in name]
 
 
@@ -32,15 +37,27 @@ def setup_problems(study: Study, facts: dict[str, Any], installed: dict[str, Any
     if installed["foreign_root"]:
         yield f"fleet_root: {paths.root} holds files that are not ours. Choose a new or empty folder."
     unused = {build.interpreter for build in study.builds.values()}
-    unused -= {interpreter_for(build, study, facts) for build in study.builds.values() if not build.venv}
+    unused -= {interpreter_for(build, study, facts) for build in study.builds.values() if build.installs_wheel}
     for path in dict.fromkeys(paths_to_probe(study)):
         if not facts["paths"][path] and path not in unused:
             yield f"There is no {path} on this host. Correct the interpreter, venv or preload that names it."
     for build in study.builds.values():
         try:
-            if not build.venv and (
-                problem := glibc_problem(build.source, build.version, facts["architecture"], facts["glibc"])
-            ):
-                yield problem
+            yield from _build_problems(build, study, facts)
         except FleetError as error:
             yield str(error)
+
+
+def _build_problems(build: Build, study: Study, facts: dict[str, Any]) -> Iterator[str]:
+    engine = study.container_engine
+    if build.image and engine not in facts["engines"] and engine not in os_packages(study, facts):
+        yield f"There is no {engine} on this host. Install it, or change fleet_container_engine."
+    if not build.installs_wheel:
+        return
+    if problem := glibc_problem(build.source, build.version, facts["architecture"], facts["glibc"]):
+        yield f"The client needs a wheel even beside an image. {problem}" if build.client_only else problem
+    if study.closed_network and not interpreter_for(build, study, facts):
+        yield (
+            f"This host has no Python {build.python}, and in a closed network it cannot download one. "
+            "Set fleet_python to a version that it has, or name one with fleet_interpreter."
+        )

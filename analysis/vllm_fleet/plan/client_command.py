@@ -1,4 +1,4 @@
-"""The `vllm bench serve` commands. The agent adds only where to save, and a fresh cache salt."""
+"""The `vllm bench` commands. To those of `serve` the agent adds only where to save, and a fresh cache salt."""
 
 from typing import Any
 
@@ -47,12 +47,21 @@ def warmup_argv(
     )
 
 
-def client_argv(venv: str, model: dict[str, Any], port: int, extra_args: list[str]) -> list[str]:
+def client_argv(venv: str, model: dict[str, Any], server: dict[str, Any]) -> list[str]:
     return [
-        *(f"{venv}/bin/vllm", "bench", "serve", "--base-url", f"http://127.0.0.1:{port}"),
-        *("--model", model["id"], "--tokenizer", model["path"]),
-        *(["--trust-remote-code"] if "--trust-remote-code" in extra_args else []),
+        *(f"{venv}/bin/vllm", "bench", "serve", "--base-url", server["url"]),
+        *("--model", model["served_name"], "--tokenizer", model["path"]),
+        *(["--trust-remote-code"] if server["trust_remote_code"] else []),
     ]
+
+
+def throughput_argv(
+    engine: list[str], workload: Workload, lengths: tuple[int | None, int], load: dict[str, Any], result: str
+) -> list[str]:
+    """`engine` is the program and the settings that a server would get. These warm-ups have prompts of their own."""
+    arguments = [*_random(*lengths), "--num-prompts", load["prompts"], "--seed", workload.seed]
+    arguments += [*(["--num-warmups", workload.warmups] if workload.warmups else []), "--output-json", result]
+    return [engine[0], "bench", "throughput", *engine[1:], *map(str, arguments)]
 
 
 def sampling(workload: Workload) -> dict[str, Any]:

@@ -20,9 +20,11 @@ def os_packages(study: Study, facts: dict[str, Any]) -> list[str]:
     if study.supervisor == "process" or manager is None:
         return []
     names = _DISTROS["managers"][manager]
-    versions = {build.python for build in study.builds.values() if not build.venv and _packaged(build.python, facts)}
+    builds = study.builds.values()
+    versions = {build.python for build in builds if build.installs_wheel and _packaged(build.python, facts)}
     return [
         *names["packages"],
+        *(["podman"] if study.container_engine == "podman" and any(build.image for build in builds) else []),
         *(name.format(version=version) for version in sorted(versions) for name in names["python"]),
     ]
 

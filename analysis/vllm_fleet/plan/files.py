@@ -34,5 +34,5 @@ class Files:
         if sha256 and actual != sha256:
             raise FleetError(f"{variable}: {path} has the checksum {actual}, not {sha256}. Correct one or the other.")
         target = self.paths.files / actual[:12] / name
-        self.uploads[str(target)] = {"src": str(path), "folder": f"{target.parent}/", "dest": str(target)}
+        self.uploads[str(target)] = {"src": str(path), "dest": str(target)}
         return str(target)

@@ -1,33 +1,36 @@
 """What is measured on a host (server x workload x load), and in what order."""
 
 import math
-from itertools import product
+from itertools import product, zip_longest
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from vllm_fleet.hashing import digest
-from vllm_fleet.plan.client_command import bench_argv, client_argv, sampling, warmup_argv
+from vllm_fleet.plan.client_command import bench_argv, client_argv, sampling, throughput_argv, warmup_argv
 from vllm_fleet.plan.files import Files
+from vllm_fleet.plan.quality import quality_point
+from vllm_fleet.plan.server_command import engine_argv
 from vllm_fleet.study.schema import Study
-from vllm_fleet.study.workloads import SHAREGPT_URL
+from vllm_fleet.study.workloads import SHAREGPT_URL, Workload
 
 _SMALL_VOCABULARY = 32000
 
 
-def plan_subsets(study: Study, models: dict[str, Any], files: Files) -> list[dict[str, Any]]:
+def plan_subsets(study: Study, servers: dict[str, Any], models: dict[str, Any], files: Files) -> list[dict[str, Any]]:
     """One subset per workload and family, so that two precisions of a model get the same prompts."""
     families: dict[str, Any] = {}
     for model in models.values():
         families.setdefault(model["family"], model)
     subsets = []
     for name, workload in study.workloads.items():
-        if workload.dataset == "random" or not families:
+        wanted = {models[server["model"]]["family"] for server in servers.values() if name in server["workloads"]}
+        if workload.dataset == "random" or not wanted:
             continue
         source = workload.source or SHAREGPT_URL
         file_name = "dataset.txt" if Path(urlsplit(source).path).suffix.lower() == ".txt" else "dataset.json"
         dataset = files.stage(source, workload.sha256, file_name, f"fleet_workloads.{name}.source")
-        for family, model in families.items():
+        for family, model in (item for item in families.items() if item[0] in wanted):
             recipe = {
                 "source": dataset,
                 "tokenizer": model["path"],
@@ -43,37 +46,61 @@ def plan_subsets(study: Study, models: dict[str, Any], files: Files) -> list[dic
     return subsets
 
 
-def plan_points(
-    study: Study, servers: dict[str, Any], models: dict[str, Any], subsets: list[dict[str, Any]], client_venv: str
-) -> list[dict[str, Any]]:
-    subset_paths = {(subset["workload"], subset["family"]): subset["path"] for subset in subsets}
+def plan_points(study: Study, plan: dict[str, Any]) -> list[dict[str, Any]]:
     points = []
-    for base_name, workload in study.workloads.items():
-        for (name, *lengths), load, server in product(workload.lengths(base_name), workload.loads, servers.values()):
-            tokens: tuple[Any, Any] = (lengths[0], lengths[1])
-            model = models[server["model"]]
-            client = client_argv(client_venv, model, study.port, server["settings"]["extra_args"])
-            subset = subset_paths.get((base_name, model["family"]))
+    for base, workload in study.workloads.items():
+        servers = [server for server in plan["servers"].values() if base in server["workloads"]]
+        for (name, tokens_in, tokens_out), load, server in product(workload.lengths(base), workload.loads, servers):
             description = {
                 "name": name,
-                "kind": "serve",
-                "input_tokens": tokens[0],
-                "output_tokens": tokens[1],
+                "input_tokens": tokens_in,
+                "output_tokens": tokens_out,
                 "sampling": sampling(workload),
-                **workload.model_dump(include={"dataset", "natural_stop", "seed", "warmups"}),
+                **workload.model_dump(include={"kind", "dataset", "natural_stop", "seed", "warmups"}),
             }
-            points.append(
-                {
-                    "server": server["name"],
-                    "workload": description,
-                    "load": load,
-                    "subset": subset,
-                    "chance_cache_hits": (tokens[0] or 0) * chance_duplicates(load["prompts"], model["vocab_size"]),
-                    "argv": bench_argv(client, workload, tokens, load, subset),
-                    "warmup_argv": warmup_argv(client, workload, tokens, load),
-                }
-            )
-    return points
+            point = {"server": server["name"], "workload": description, "load": load}
+            commands = _requests if workload.kind == "serve" else _offline_batch
+            points.append(point | commands(plan, server, base, workload, (tokens_in, tokens_out), load))
+    return points + [quality_point(name) for name in plan["servers"] if study.quality]
+
+
+def _requests(
+    plan: dict[str, Any],
+    server: dict[str, Any],
+    name: str,
+    workload: Workload,
+    lengths: tuple[int | None, int],
+    load: dict[str, Any],
+) -> dict[str, Any]:
+    model = plan["models"][server["model"]]
+    client = client_argv(plan["builds"][plan["client_build"]]["venv"], model, server)
+    subsets = (
+        each["path"] for each in plan["subsets"] if (each["workload"], each["family"]) == (name, model["family"])
+    )
+    subset = next(subsets, None)
+    return {
+        "unit": server["name"],
+        "subset": subset,
+        "chance_cache_hits": (lengths[0] or 0) * chance_duplicates(load["prompts"], model["vocab_size"]),
+        "argv": bench_argv(client, workload, lengths, load, subset),
+        "warmup_argv": warmup_argv(client, workload, lengths, load),
+    }
+
+
+def _offline_batch(
+    plan: dict[str, Any],
+    server: dict[str, Any],
+    name: str,
+    workload: Workload,
+    lengths: tuple[int | None, int],
+    load: dict[str, Any],
+) -> dict[str, Any]:
+    engine = engine_argv(server["settings"], plan["builds"][server["build"]], plan["models"][server["model"]])
+    return {
+        "unit": f"{server['name']}-{name}-{digest([lengths, load])[:6]}",
+        "subset": None,
+        "argv": throughput_argv(engine, workload, lengths, load, plan["paths"]["offline_result"]),
+    }
 
 
 def chance_duplicates(prompts: int, vocab_size: int) -> int:
@@ -96,8 +123,10 @@ def run_order(points: list[dict[str, Any]], repeats: int, restart: str) -> list[
     servers = list(dict.fromkeys(point["server"] for point in points))
     order = []
     for repeat in range(1, repeats + 1):
+        # Quality does not vary, so it is scored once.
+        due = [index for index, point in enumerate(points) if repeat == 1 or "text" not in point]
         turns = servers if repeat % 2 else servers[::-1]
-        by_server = [[index for index, point in enumerate(points) if point["server"] == name] for name in turns]
-        groups = by_server if restart == "repeat" else zip(*by_server, strict=True)
-        order += [[index, repeat] for group in groups for index in group]
+        by_server = [[index for index in due if points[index]["server"] == name] for name in turns]
+        groups = by_server if restart == "repeat" else zip_longest(*by_server)
+        order += [[index, repeat] for group in groups for index in group if index is not None]
     return order

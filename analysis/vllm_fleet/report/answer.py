@@ -8,7 +8,9 @@ from vllm_fleet.compare.pairs import Pair
 from vllm_fleet.compare.ranking import Entry, Ranking
 from vllm_fleet.report.findings import Findings, GroupFindings
 from vllm_fleet.report.page import Cell, Table
-from vllm_fleet.report.wording import NO_QUALITY, SUSPECT_MARK, figure, number, plural, ratio_cell, some, times
+from vllm_fleet.report.quality_tables import quality_lines
+from vllm_fleet.report.tuning_tables import tuning_line
+from vllm_fleet.report.wording import SUSPECT_MARK, figure, number, plural, ratio_cell, some, times
 
 _GROUPS_ANSWERED = 4
 _ROWS_A_GROUP = 12
@@ -19,15 +21,14 @@ _WIDE_SPREAD = 0.25
 def answer_lines(findings: Findings) -> list[tuple[str, str]]:
     # A group with something to compare comes first.
     groups = sorted(findings.groups, key=lambda each: len(each.group.series) == 1)
-    lines = [line for each in groups[:_GROUPS_ANSWERED] for line in _answer(each, findings)]
+    lines = [tuning_line(tuning) for tuning in findings.results.tunings[:_HEADLINE_ROWS]]
+    lines += [line for each in groups[:_GROUPS_ANSWERED] for line in _answer(each, findings)]
     if len(groups) > _GROUPS_ANSWERED:
         more = len(groups) - _GROUPS_ANSWERED
         lines.append(("More", f"{plural(more, 'other pairing')} of model and workload: see the tables."))
     if not groups:
         lines.append(("No answer", "there is no usable serving run."))
-    lines += _upgrades(findings)
-    if any(len({series.precision for series in each.group.series}) > 1 for each in groups):
-        lines.append(("Precisions differ", NO_QUALITY))
+    lines += [*quality_lines(findings), *_upgrades(findings)]
     return lines + [("Not to be trusted", doubt) for doubt in _doubts(findings)] + list(_absences(findings))
 
 
@@ -70,7 +71,7 @@ def _answer(each: GroupFindings, findings: Findings) -> Iterator[tuple[str, str]
         cost = f"{_name(leader)}, {amount} per million output tokens at {leader.point.load}"
         absent = "no price, or not within the SLO" if slo else "no price"
         yield f"Cheapest {f'within {slo}' if slo else 'with no SLO'}{scope}", f"{cost}.{_margin(ranking, absent)}"
-    elif slo:
+    elif slo and each.capacities:
         yield f"Within {slo}{scope}", _within_slo(each)
 
 
@@ -126,6 +127,8 @@ def _doubts(findings: Findings) -> Iterator[str]:
     points = [
         (series, point) for each in findings.groups for series in each.group.series for point in series.points.values()
     ]
+    if findings.results.tunings:
+        yield "the fastest of many trials is overstated. Go by the confirmed figure."
     if suspect := findings.with_status("suspect"):
         where = some(f"{run.model_name or 'unknown model'} on {run.host.name} at {run.load}" for run in suspect)
         reason = Counter(reason for run in suspect for reason in run.reasons).most_common(1)

@@ -67,7 +67,8 @@ def _wanted(each: GroupFindings) -> Iterator[tuple[str, str, Callable[[str], Dra
     cut = f" (the fastest {len(shown)} of {len(plotted)})" if len(shown) < len(plotted) else ""
     if sum(len(series.points) for series in shown) > 1:
         yield "throughput", f"Throughput against load{cut}", partial(_throughput, group, shown)
-        yield "latency", f"Latency against throughput{cut}", partial(_latency, shown)
+        if not group.is_offline:
+            yield "latency", f"Latency against throughput{cut}", partial(_latency, shown)
     usable = [pair for pair in each.pairs if any(pair.at("output_throughput", load) for load in pair.loads)]
     for axis in dict.fromkeys(pair.axis for pair in usable):
         pairs = [pair for pair in usable if pair.axis == axis]

@@ -33,7 +33,7 @@ def comparison_sections(each: GroupFindings, figures: Mapping[str, Figure]) -> I
         if not (pairs := [pair for pair in each.pairs if pair.axis == axis]):
             continue
         yield Heading(title, 3)
-        if any(pair.changes_precision for pair in pairs):
+        if any(pair.changes_precision and not pair.quality for pair in pairs):
             yield Paragraph(NO_QUALITY)
         if any(pair.unlike_loads for pair in pairs):
             yield Paragraph(
@@ -61,7 +61,7 @@ def ranges(pair: Pair) -> dict[str, list[float]]:
 
 
 def _summary_row(pair: Pair, outcome: Outcome | None) -> dict[str, Cell | str | None]:
-    summary = ranges(pair)
+    summary, gap = ranges(pair), pair.quality
     remarks = ["different work"] if pair.unlike_loads else []
     if lone := [load for side in (pair.baseline, pair.candidate) for load in side.points if load not in pair.loads]:
         remarks.append(f"only one side has {some(map(pair.group.name_load, lone))}")
@@ -74,6 +74,9 @@ def _summary_row(pair: Pair, outcome: Outcome | None) -> dict[str, Cell | str | 
         "Request speed-up": span(summary["request_speedup"], "{:.2f}x"),
         "Token speed-up": span(summary["token_speedup"], "{:.2f}x"),
         "Mean TPOT reduction": span(summary["mean_tpot_reduction"], "{:.1%}"),
+        "Perplexity": percent(gap.perplexity_change, signed=True) if gap else None,
+        "Top token agrees": percent(gap.agreement) if gap else None,
+        "Quality": gap.verdict if gap else None,
         "Verdict" if outcome else "Remarks": "; ".join(remarks),
         "What differs": some(pair.changes, 10, "; "),
     }

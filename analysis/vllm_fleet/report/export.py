@@ -61,6 +61,7 @@ def report_json(findings: Findings, answer: Sequence[str], rows: Sequence[_Json]
         "target_rate": question.target_rate,
         "hosts": [asdict(host) for host in hosts],
         "groups": [_group(each, findings) for each in findings.groups],
+        "tuning": [tuning.model_dump() for tuning in results.tunings],
         "runs": rows,
         "missing": [{"host": study.host.name, **planned.model_dump()} for study, planned in findings.missing],
         "skipped": [{"host": s.host.name, **each.model_dump()} for s in results.studies for each in s.skipped],
@@ -124,6 +125,7 @@ def _comparison(pair: Pair, outcome: Outcome | None) -> _Json:
         "candidate": pair.candidate.name,
         "verdict": outcome.verdict if outcome else None,
         "differences": pair.changes,
+        "quality": pair.quality and {"verdict": pair.quality.verdict, **asdict(pair.quality)},
         **{name: [min(values), max(values)] if values else None for name, values in ranges(pair).items()},
         "points": [
             {

@@ -79,7 +79,8 @@ class Findings:
         pairs = pairs_along_axes(group, self._terms)
         capacities = [
             find_capacity(series, question.slo, question.prices.get(series.labels.host))
-            for series in (group.series if question.asks_capacity else [])
+            # An offline batch has no latencies to hold to an SLO.
+            for series in (group.series if question.asks_capacity and not (question.slo and group.is_offline) else [])
         ]
         verdicts = {pair: judge_pair(pair) for pair in pairs if pair.axis == "build"}
         return GroupFindings(group, pairs, verdicts, capacities, rank_by_speed(group), rank_by_cost(group, capacities))

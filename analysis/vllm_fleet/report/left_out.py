@@ -54,11 +54,15 @@ def left_out_sections(findings: Findings) -> Iterator[Block]:
             yield Table(rows[:_MAX_ROWS])
 
 
+def server_name(run: Run) -> str:
+    return " / ".join(part for part in (run.model_name, run.build, run.variant) if part and part != DEFAULT_VARIANT)
+
+
 def _run_row(run: Run, findings: Findings) -> _Row:
-    slo, names = findings.question.slo, (run.model_name, run.build, run.variant)
+    slo = findings.question.slo
     return {
         "Host": run.host.name,
-        "Server": " / ".join(part for part in names if part and part != DEFAULT_VARIANT) or None,
+        "Server": server_name(run) or None,
         "Load": Cell(str(run.load), run.load.value),
         "Reasons": "; ".join(reason.rstrip(".") for reason in run.reasons),
         "Goodput req/s": number(run_goodput(run, slo) if slo else None),

@@ -92,8 +92,9 @@ def describe_workload(group: Group) -> Paragraph:
     )
     precisions = some((series.precision for series in group.series if series.precision), 6)
     models = some((series.example.model or "unknown" for series in group.series), 6)
+    offline = " From vllm bench throughput, with no server; total tokens are input plus output." * group.is_offline
     return Paragraph(
-        f"Model: {models}{f' ({precisions})' if precisions else ''}. Workload: {parts}. Load: {group.pattern}."
+        f"Model: {models}{f' ({precisions})' if precisions else ''}. Workload: {parts}. Load: {group.pattern}.{offline}"
     )
 
 
@@ -118,6 +119,7 @@ def _row(group: Group, series: Series, point: Point, tail: str, findings: Findin
         "Load": load_cell(group, point.load),
         "Prompts": number(point.load.prompts),
         "Output tok/s": number(output),
+        "Total tok/s": number(point.mean("tokens_per_second")),
         "Spread": percent(point.spread("output_throughput")),
         "Per core": number(output / cores if output and cores else None),
         "Req/s": number(point.mean("request_throughput")),
@@ -133,7 +135,9 @@ def _row(group: Group, series: Series, point: Point, tail: str, findings: Findin
 
 def offline_sections(findings: Findings) -> Iterator[Block]:
     for kind, (title, explanation, columns) in _OFFLINE.items():
-        if runs := [run for run in findings.results.runs if run.kind == kind and run.status != "invalid"]:
+        if runs := [
+            run for run in findings.results.runs if run.imported and run.kind == kind and run.status != "invalid"
+        ]:
             yield Heading(title)
             yield Paragraph(explanation)
             yield Table(

@@ -19,7 +19,7 @@ def table_text(table: Table) -> str:
 def runs_text(results: Results) -> str:
     tables = [
         table_text(Table([_row(run) for run in results.runs if run.kind == kind]))
-        for kind in ("serve", "throughput", "latency")
+        for kind in ("serve", "throughput", "latency", "quality")
     ]
     remarks = [f"{run.status}: {run.source}: {'; '.join(run.reasons)}" for run in results.runs if run.status != "valid"]
     remarks += [f"problem: {study.host.name}: {problem}" for study in results.studies for problem in study.problems]
@@ -34,12 +34,13 @@ def _row(run: Run) -> dict[str, Cell | str | None]:
         "Model": run.model_name,
         "Build": run.build,
         "Variant": run.variant,
-        "Load": str(run.load) if run.kind == "serve" else None,
+        "Load": str(run.load) if run.is_comparable else None,
         "Status": run.status,
         "Output tok/s": number(run.metrics.get("output_throughput")),
         "TTFT median ms": number(run.metrics.get("median_ttft_ms")),
         "TPOT median ms": number(run.metrics.get("median_tpot_ms")),
         "Total tok/s": number(run.metrics.get("tokens_per_second")),
         "Batch mean s": number(run.metrics.get("avg_latency")),
+        "Perplexity": number(run.metrics.get("perplexity")),
         "Source": run.source,
     }

@@ -14,8 +14,10 @@ from vllm_fleet.report.comparisons import comparison_sections
 from vllm_fleet.report.findings import Findings, Question
 from vllm_fleet.report.left_out import left_out_sections
 from vllm_fleet.report.page import Block, Bullets, Figure, Heading, Paragraph, render
+from vllm_fleet.report.quality_tables import quality_section
 from vllm_fleet.report.slo_tables import capacity_section
 from vllm_fleet.report.terminal import table_text
+from vllm_fleet.report.tuning_tables import tuning_sections
 from vllm_fleet.report.wording import some
 from vllm_fleet.results.discover import CHART_FOLDER, CHART_NAME
 from vllm_fleet.results.load import load_results
@@ -99,6 +101,7 @@ def _body(findings: Findings) -> Iterator[Block]:
 
         charts = draw_charts(findings)
     yield from measurements.hosts_section(findings)
+    yield from tuning_sections(findings.results.tunings)
     for each in findings.groups:
         figures = charts.get(each.group, {})
         yield Heading(each.group.title)
@@ -110,6 +113,7 @@ def _body(findings: Findings) -> Iterator[Block]:
         yield from comparison_sections(each, figures)
         yield from capacity_section(each, findings.question)
         yield from (figures[kind] for kind in ("cost",) if kind in figures)
+    yield from quality_section(findings)
     yield from measurements.workloads_section(findings)
     yield from measurements.offline_sections(findings)
     yield from left_out_sections(findings)

@@ -11,9 +11,10 @@ from vllm_fleet.results.run import Unread
 
 # A report is usually written into the folder that it reads.
 REPORT_FORMAT = "vllm-fleet-report"
+TUNED_FILE = "tuned.yml"
 CHART_FOLDER = "charts"
 CHART_NAME = re.compile(r"(throughput|latency|speedup-[a-z]+|cost)-[0-9a-f]{8}\.svg")
-_REPORT_FILES = {"report.md", "report.html", "runs.csv"}
+_REPORT_FILES = {"report.md", "report.html", "runs.csv", TUNED_FILE}
 
 
 @dataclass

@@ -26,7 +26,7 @@ WORKLOAD_KEYS = (
 )
 _BUILD_KEYS = ("build", "vllm_version", "backend_version", "version")
 _ARM_RECIPE_NAME = re.compile(r".+_sharegpt_mc[0-9]+")
-_THROUGHPUT_KEYS = ("elapsed_time", "num_requests", "total_num_tokens", "requests_per_second", "tokens_per_second")
+THROUGHPUT_KEYS = ("elapsed_time", "num_requests", "total_num_tokens", "requests_per_second", "tokens_per_second")
 
 
 def import_serve(path: Path, document: Mapping[str, Any]) -> Run:
@@ -44,7 +44,7 @@ def import_serve(path: Path, document: Mapping[str, Any]) -> Run:
 
 
 def import_throughput(path: Path, document: Mapping[str, Any]) -> Run:
-    figures = {key: document.get(key) for key in _THROUGHPUT_KEYS}
+    figures = {key: document.get(key) for key in THROUGHPUT_KEYS}
     return offline_run(Run(path, "vllm bench throughput", {}, "throughput"), figures, document.get("model_id"))
 
 

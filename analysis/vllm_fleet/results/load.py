@@ -16,6 +16,7 @@ from vllm_fleet.results.names import exclude_warm_ups, name_hosts
 from vllm_fleet.results.run import Run, Unread, UnreadableError
 from vllm_fleet.results.serve import is_serve_result
 from vllm_fleet.results.stored import HostStudy, Planned
+from vllm_fleet.results.tuning import TUNING_FORMAT, Tuning
 from vllm_fleet.results.values import dig, printable
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
@@ -32,6 +33,7 @@ _NOT_A_RESULT = "it is not a result of vllm-fleet, vllm bench or GuideLLM"
 class Results:
     runs: list[Run] = field(default_factory=list)
     studies: list[HostStudy] = field(default_factory=list)
+    tunings: list[Tuning] = field(default_factory=list)
     unread: list[Unread] = field(default_factory=list)
 
     def missing(self) -> list[tuple[HostStudy, Planned]]:
@@ -61,8 +63,16 @@ def load_results(paths: Sequence[Path]) -> Results:
     foreign = [run for run in results.runs if run.imported]
     exclude_warm_ups(foreign)
     name_hosts(foreign)
+    results.tunings.sort(key=lambda tuning: (tuning.host, tuning.model))
     _relate_to_plans(results)
+    _share_scores(results.runs)
     return results
+
+
+def _share_scores(runs: list[Run]) -> None:
+    scored = {(run.host.name, run.fingerprint): run.scores for run in runs if run.scores and run.status != "invalid"}
+    for run in runs if scored else ():
+        run.scores = scored.get((run.host.name, run.fingerprint))
 
 
 def _relate_to_plans(results: Results) -> None:
@@ -159,6 +169,9 @@ class _Reader:
         if document.get("format") == stored.STUDY_FORMAT:
             if (study := stored.read_study(document)) not in self.results.studies:
                 self.results.studies.append(study)
+            return []
+        if document.get("format") == TUNING_FORMAT:
+            self.results.tunings.append(stored.read_tuning(document))
             return []
         if isinstance(document.get("benchmarks"), list):
             return import_guidellm(path, document)

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from vllm_fleet.results.scores import Scores
+
 Status = Literal["valid", "suspect", "invalid"]
-Kind = Literal["serve", "throughput", "latency"]
+Kind = Literal["serve", "throughput", "latency", "quality"]
 OUR_TOOL = "vllm-fleet"
 
 
@@ -110,12 +112,18 @@ class Run:
     attempt: int | None = None
     fingerprint: str | None = None
     evidence: Mapping[str, Any] | None = None
+    scores: Scores | None = None  # From the quality check of the same server.
     dropped: bool = False  # The study's latest launch still has its server, but no longer asks for this run.
     retried: bool = False  # It is invalid, and another attempt succeeded.
 
     @property
     def imported(self) -> bool:
         return self.tool != OUR_TOOL
+
+    @property
+    def is_comparable(self) -> bool:
+        """Other tools' offline files do not say what was measured."""
+        return self.kind == "serve" or (self.kind == "throughput" and not self.imported)
 
     @property
     def source(self) -> str:

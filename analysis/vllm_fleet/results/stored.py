@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -10,8 +11,11 @@ from pydantic import BaseModel, InstanceOf, ValidationError, field_validator
 from pydantic_core import from_json, to_json
 
 from vllm_fleet.results.documents import read_own_result
+from vllm_fleet.results.imported import THROUGHPUT_KEYS
 from vllm_fleet.results.run import OUR_TOOL, Host, Load, Run, Status, UnreadableError, Workload
+from vllm_fleet.results.scores import Scores
 from vllm_fleet.results.serve import check_requests, take_figures
+from vllm_fleet.results.tuning import Tuning
 from vllm_fleet.results.values import number, text
 
 RUN_FORMAT, STUDY_FORMAT = "vllm-fleet-run", "vllm-fleet-study"
@@ -22,7 +26,8 @@ _Unchecked = InstanceOf[dict[str, Any]]  # Long, and only ever shown.
 
 
 class _Build(BaseModel):
-    name: str
+    name: str | None
+    image: str | None = None
     version: str | None = None
     source: str | None = None
     sha256: str | None = None
@@ -60,7 +65,7 @@ class _Client(_Command):
 
 class _Workload(BaseModel):
     name: str
-    kind: Literal["serve"] = "serve"
+    kind: Literal["serve", "throughput", "quality"] = "serve"
     dataset: str | None = None
     subset_sha256: str | None = None
     input_tokens: Any = None
@@ -135,6 +140,10 @@ def read_study(document: Mapping[str, Any]) -> HostStudy:
     return _validate(HostStudy, document)
 
 
+def read_tuning(document: Mapping[str, Any]) -> Tuning:
+    return _validate(Tuning, document)
+
+
 def read_run(path: Path, document: Mapping[str, Any]) -> Run:
     """The run of the record at `path`, with the figures of the result.json beside it."""
     record = _validate(_Record, document)
@@ -147,6 +156,7 @@ def read_run(path: Path, document: Mapping[str, Any]) -> Run:
         path=path.with_name("result.json"),
         tool=OUR_TOOL,
         metrics={},
+        kind=record.workload.kind,
         started=record.started,
         host=record.host,
         model=model.id,
@@ -158,7 +168,7 @@ def read_run(path: Path, document: Mapping[str, Any]) -> Run:
         variant=server.variant,
         facts=facts,
         workload=workload,
-        load=record.load,
+        load=replace(record.load, shape="offline batch") if record.workload.kind == "throughput" else record.load,
         server_command=server.line(),
         client_command=record.client.line() if record.client else None,
         status=record.status,
@@ -205,10 +215,40 @@ def _add_result(run: Run, record: _Record, record_path: Path) -> None:
         if not run.path.exists():
             run.path = record_path
         return
-    take_figures(run, result)
+    if run.kind == "quality":
+        _add_scores(run, result)
+        return
+    if run.kind == "throughput":
+        _add_batch(run, result, record.workload.output_tokens or 0)
+    else:
+        take_figures(run, result)
     if not explained:
         fixed = record.workload.output_tokens if record.workload.natural_stop is False else None
         check_requests(run, record.load.prompts, fixed)
+
+
+def _add_scores(run: Run, result: Mapping[str, Any]) -> None:
+    try:
+        run.scores = Scores.model_validate(result)
+    except ValidationError:
+        run.mark("invalid", "result.json: it holds no scores", "Collect the run from the host again.")
+    else:
+        run.metrics["perplexity"] = run.scores.perplexity
+
+
+def _add_batch(run: Run, result: Mapping[str, Any], output_tokens: int) -> None:
+    """vLLM saves input and output tokens as one sum. It ignores end-of-text here, so the output is known."""
+    run.metrics = {key: value for key in THROUGHPUT_KEYS if (value := number(result.get(key)))}
+    if run.metrics.keys() >= set(THROUGHPUT_KEYS):
+        requests, seconds = run.metrics["num_requests"], run.metrics["elapsed_time"]
+        run.metrics |= {
+            "completed": requests,
+            "duration": seconds,
+            "total_input_tokens": run.metrics["total_num_tokens"] - requests * output_tokens,
+            "total_output_tokens": requests * output_tokens,
+            "request_throughput": run.metrics["requests_per_second"],
+            "output_throughput": requests * output_tokens / seconds,
+        }
 
 
 @lru_cache(maxsize=1024)
@@ -229,6 +269,7 @@ def _facts(record: _Record) -> dict[str, Any]:
     facts: dict[str, Any] = {
         "vLLM": build.version,
         "build source": build.source,
+        "image": build.image,
         "torch": packages.get("torch"),
         "transformers": packages.get("transformers"),
         **(record.server.settings or {}),
@@ -238,6 +279,6 @@ def _facts(record: _Record) -> dict[str, Any]:
         "Python": build.python,
         "model revision": record.model.revision,
         "client version": record.client.version if record.client else None,
-        "wheel sha256": build.sha256,
+        "wheel or image sha256": build.sha256,
     }
     return facts | packages | {"vllm": None}

@@ -26,6 +26,11 @@ class Demand:
     """The most requests in flight."""
 
 
+def step_limits(settings: Settings, tp: int) -> tuple[int, int]:
+    """The most tokens and requests in one step."""
+    return settings.max_num_batched_tokens or _BATCHED_TOKENS * tp, settings.max_num_seqs or _SEQUENCES * tp
+
+
 @dataclass(frozen=True)
 class Candidate:
     host: Host
@@ -39,12 +44,12 @@ class Candidate:
 
     @property
     def batched_tokens(self) -> int:
-        return self.settings.max_num_batched_tokens or _BATCHED_TOKENS * self.tp
+        return step_limits(self.settings, self.tp)[0]
 
     @property
     def requests(self) -> int:
         """The requests that one copy of the model runs at once. Those that queue hold no cache."""
-        return min(ceil(self.demand.concurrency / self.dp), self.settings.max_num_seqs or _SEQUENCES * self.tp)
+        return min(ceil(self.demand.concurrency / self.dp), step_limits(self.settings, self.tp)[1])
 
     @cached_property
     def kv(self) -> KvCache | UnknownShapeError:

@@ -37,10 +37,14 @@ def bytes_beside_kv(
 
 def room_per_rank(host: Host, rank_nodes: Sequence[Node]) -> tuple[int, str]:
     """The bytes that each rank may have, and what sets that limit. A rank's memory comes from one node."""
-    limits = [
-        (node.memory_bytes * (1 - _SYSTEM_SHARE) / ranks, f"NUMA node {node.id} ({node.memory_bytes / GIB:.1f} GiB)")
-        for node, ranks in Counter(rank_nodes).items()
-    ]
-    whole = (host.memory_bytes * (1 - _SYSTEM_SHARE) - _CLIENT_BYTES) / len(rank_nodes)
-    room, limit = min([*limits, (whole, f"the host ({host.memory_bytes / GIB:.1f} GiB)")])
+    places: list[tuple[Node | Host, int]] = [*Counter(rank_nodes).items(), (host, len(rank_nodes))]
+    room, limit = min((usable_bytes(place) / ranks, name_place(place)) for place, ranks in places)
     return max(int(room), 0), limit
+
+
+def usable_bytes(place: Node | Host) -> float:
+    return place.memory_bytes * (1 - _SYSTEM_SHARE) - (_CLIENT_BYTES if isinstance(place, Host) else 0)
+
+
+def name_place(place: Node | Host) -> str:
+    return f"{'the host' if isinstance(place, Host) else f'NUMA node {place.id}'} ({place.memory_bytes / GIB:.1f} GiB)"

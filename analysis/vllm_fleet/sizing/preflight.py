@@ -19,6 +19,7 @@ _ENGINE_SHM, _WORKER_SHM, _THREAD_SHM = 160 * _MIB, 240 * _MIB, 4 * _MIB
 _REMOVED = {
     "VLLM_CPU_SGL_KERNEL": ("0.31.0", "vLLM now picks those kernels itself"),
     "VLLM_CPU_MOE_PREPACK": ("0.31.0", "experts are always repacked"),
+    "VLLM_RPC_TIMEOUT": ("0.31.0", "nothing reads it"),
     "VLLM_USE_V1": ("0.31.0", "there is only one engine"),
     "--disable-log-requests": ("0.31.0", "requests are not logged by default"),
     "--swap-space": ("0.31.0", "the KV cache is not swapped"),
@@ -28,7 +29,7 @@ _REMOVED = {
 }
 
 
-def host_problems(facts: Mapping[str, Any], *, disk_bytes_needed: int, ranks: int, port: int) -> list[str]:
+def host_problems(facts: Mapping[str, Any], *, disk_bytes_needed: int, ranks: int, ports: Sequence[int]) -> list[str]:
     host = host_from_facts(facts)
     problems = cpu_problems(host)
     if facts["disk_free_bytes"] < disk_bytes_needed:
@@ -39,15 +40,16 @@ def host_problems(facts: Mapping[str, Any], *, disk_bytes_needed: int, ranks: in
     # At worst every rank has an engine of its own, or all share one all-reduce.
     threads = host.describe()["physical_cores"]
     shm = ranks * _WORKER_SHM + max(ranks * _ENGINE_SHM, _ENGINE_SHM + (threads * _THREAD_SHM if ranks > 1 else 0))
-    if (free := facts["shm_free_bytes"] or 0) < shm:
+    if ranks and (free := facts["shm_free_bytes"] or 0) < shm:
         gib = -(-2 * shm // GIB)
         problems.append(
             f"vLLM needs {shm // _MIB} MiB in /dev/shm for {ranks} rank(s), and {free // _MIB} MiB is free. "
             f"Run `mount -o remount,size={gib}G /dev/shm`, or start the container with --shm-size={gib}g."
         )
-    if port in facts["busy_ports"]:
-        problems.append(f"Port {port} is in use. Stop what listens on it, or set fleet_port to a free one.")
-    return problems
+    busy = [port for port in ports if port in facts["busy_ports"]]
+    return problems + [
+        f"Port {port} is in use. Stop what listens on it, or set fleet_port to a free one." for port in busy
+    ]
 
 
 def memory_now_problems(facts: Mapping[str, Any], layout: Layout) -> list[str]:
@@ -78,7 +80,7 @@ def model_problems(model_id: str, model_facts: Mapping[str, Any]) -> list[str]:
     remedies = {
         "gated": f"Accept its licence on the hub, and with a token of that account {token}.",
         "missing": f"Check its id and revision; if it is private, {token}.",
-        "unreachable": "Check the host's network, proxy and CA settings, or copy the model to a folder on the host.",
+        "unreachable": "Check fleet_proxy, fleet_ca_bundle and fleet_hub_url, or set fleet_closed_network.",
     }
     causes = {
         "gated": "is gated or the token was refused",
@@ -91,14 +93,21 @@ def model_problems(model_id: str, model_facts: Mapping[str, Any]) -> list[str]:
     return [f"Model {model_id} {causes[error['kind']]} ({error['detail']}). {remedy}"]
 
 
-def removed_settings(version: str, extra_args: Sequence[str], extra_env: Mapping[str, str]) -> list[str]:
+def removed_in(version: str, extra_args: Sequence[str], extra_env: Mapping[str, str]) -> dict[str, str]:
+    """The flags and variables among these that the version no longer has, each with a sentence that says so."""
     try:
         release = Version(version).release
     except InvalidVersion:
-        return []
-    given = dict.fromkeys(flag_values(extra_args), "fleet_extra_args") | dict.fromkeys(extra_env, "fleet_extra_env")
-    return [
-        f"vLLM {version} no longer has {name}: {why}. Remove it from {given[name]}."
+        return {}
+    return {
+        name: f"vLLM {version} no longer has {name}: {why}."
         for name, (since, why) in _REMOVED.items()
-        if name in given and release >= Version(since).release
+        if (name in extra_env or name in flag_values(extra_args)) and release >= Version(since).release
+    }
+
+
+def removed_settings(version: str, extra_args: Sequence[str], extra_env: Mapping[str, str]) -> list[str]:
+    return [
+        f"{sentence} Remove it from {'fleet_extra_env' if name in extra_env else 'fleet_extra_args'}."
+        for name, sentence in removed_in(version, extra_args, extra_env).items()
     ]

@@ -54,6 +54,10 @@ def wheel_for(source: str, version: str, architecture: str) -> Wheel:
     )
 
 
+def official_image(version: str, architecture: str) -> str:
+    return f"docker.io/vllm/vllm-openai-cpu:v{version}-{'arm64' if architecture == 'aarch64' else architecture}"
+
+
 def glibc_problem(source_or_wheel_url: str, version: str, architecture: str, host_glibc: str | None) -> str | None:
     """Why the wheel would not install on this host, and what would."""
     if not host_glibc or not _release(host_glibc):

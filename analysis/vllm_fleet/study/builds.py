@@ -11,6 +11,7 @@ from vllm_fleet.study.types import Environment, HostPath, Sha256, Source, Strict
 Version = Annotated[Text, matching(r"\d+\.\d+\.\d+[\w.]*", "a full version such as 0.31.0")]
 PythonVersion = Annotated[Text, matching(r"3\.1\d", 'a version from 3.10 on, in quotes, such as "3.12"')]
 TorchSource = Literal["cpu", "pypi"]
+Image = Annotated[Text, matching(r"\w[\w./:@-]*", "official, or an image such as registry.example.com/vllm:0.31.0")]
 
 
 class Build(Strict):
@@ -20,6 +21,9 @@ class Build(Strict):
     python: PythonVersion = Field(description="Defaults to `fleet_python`.")
     interpreter: HostPath | None = Field(description="Defaults to `fleet_interpreter`.")
     torch_source: TorchSource = Field(description="Defaults to `fleet_torch_source`.")
+    packages: Text | None = Field(description="Defaults to `fleet_packages`.")
+    image: Image | None = Field(description="Defaults to `fleet_vllm_image`.")
+    client_only: bool = Field(False, description="Install it for the client, and serve nothing with it.")
     venv: HostPath | None = Field(None, description="A venv of your own on the host: proved, and never changed.")
     environment: Annotated[Environment, AfterValidator(no_secrets)] = Field(
         {}, description="Variables that every process of this build needs."
@@ -27,7 +31,9 @@ class Build(Strict):
 
     @model_validator(mode="after")
     def _has_a_checked_wheel(self) -> "Build":
-        if self.venv or self.origin != "custom":
+        if self.image and (self.venv or self.client_only):
+            raise ValueError("an image can be neither a venv nor the client: remove one of them")
+        if not self.installs_wheel or self.origin != "custom":
             return self
         if not self.wheel_name.endswith(".whl"):
             raise ValueError("the source (fleet_vllm_source) should be official, community, or a .whl URL or file")
@@ -36,7 +42,13 @@ class Build(Strict):
         return self
 
     @property
+    def installs_wheel(self) -> bool:
+        return not (self.venv or self.image)
+
+    @property
     def origin(self) -> str:
+        if self.image:
+            return "image"
         return self.source if self.source in ("official", "community") and not self.venv else "custom"
 
     @property

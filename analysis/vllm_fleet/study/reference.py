@@ -31,7 +31,7 @@ def reference() -> str:
 def _default(info: FieldInfo) -> str:
     if info.is_required() or isinstance(info.default, BaseModel) or info.default in (None, [], {}):
         return ""
-    return f"`{info.default if isinstance(info.default, str) else json.dumps(info.default)}`"
+    return f"`{json.dumps(info.default) if isinstance(info.default, int | float | list) else info.default}`"
 
 
 if __name__ == "__main__":

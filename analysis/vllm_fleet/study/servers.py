@@ -1,12 +1,14 @@
 """Expands a study into its servers: builds x models x variants."""
 
+import re
 from dataclasses import dataclass
 from itertools import product
 
 from vllm_fleet.errors import FleetError
 from vllm_fleet.study.schema import Model, Study
 from vllm_fleet.study.settings import Settings
-from vllm_fleet.study.variables import DEFAULT, merge
+from vllm_fleet.study.variables import DEFAULT, merge, nearest
+from vllm_fleet.study.workloads import Workload
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,7 @@ class Server:
     model: str
     variant: str
     settings: Settings
+    workloads: dict[str, Workload]
 
 
 def chosen_models(study: Study) -> dict[str, Model]:
@@ -29,15 +32,55 @@ def chosen_models(study: Study) -> dict[str, Model]:
 def expand_servers(study: Study) -> list[Server]:
     servers: dict[str, Server] = {}
     common = study.model_dump(include=set(Settings.model_fields))
-    for (model_name, model), variant, build in product(chosen_models(study).items(), study.variants, study.builds):
+    builds = [name for name, build in study.builds.items() if not build.client_only]
+    for (model_name, model), variant, build in product(chosen_models(study).items(), study.variants, builds):
         values = common
-        for layer in (model.settings, study.variants[variant]):
+        for layer in (model.settings, study.tuned.get(model_name, Settings()), study.variants[variant]):
             values = merge(values, layer.model_dump(exclude_unset=True))
         name = "-".join([model_name, *(part for part in (variant, build) if part != DEFAULT)])
         if name in servers:
             raise FleetError(f"fleet_models: two servers would be named {name}. Rename a model, variant or build.")
-        servers[name] = Server(name, build, model_name, variant, Settings.model_validate(values))
+        workloads = {
+            key: workload
+            for key, workload in study.workloads.items()
+            if not workload.servers or {model_name, f"{model_name}-{variant}"} & set(workload.servers)
+        }
+        if workloads or not study.workloads:
+            servers[name] = Server(name, build, model_name, variant, Settings.model_validate(values), workloads)
     return list(servers.values())
+
+
+def served_ports(study: Study) -> dict[str, int]:
+    """The servers that `serve` leaves running, and their ports."""
+    names = [server.name for server in expand_servers(study)]
+    if not names:
+        raise FleetError("fleet_only_models leaves nothing to serve. Check its spelling.")
+    if not study.serve and len(names) > 1:
+        raise FleetError(f"fleet_serve: the study has several servers. List those to serve, of {', '.join(names)}.")
+    ports = {}
+    for place, (name, service) in enumerate((study.serve or dict.fromkeys(names)).items()):
+        if name not in names:
+            raise FleetError(f"fleet_serve: the study has no server {name}. Choose from {', '.join(names)}.")
+        ports[name] = (service and service.port) or study.port + place
+    if len(set(ports.values())) < len(ports):
+        raise FleetError("fleet_serve: two servers have the same port. Give each its own.")
+    return ports
+
+
+def require_something_to_serve(study: Study) -> None:
+    require_something_to_run(study)
+    served_ports(study)
+    if study.supervisor != "systemd" or study.url:
+        raise FleetError("Serving needs systemd and servers of our own. Remove fleet_supervisor and fleet_url.")
+    if not study.key and not study.listen.is_loopback:
+        raise FleetError(
+            "fleet_listen: opens the servers to the network, which needs an API key. "
+            "Export FLEET_API_KEY, or put fleet_api_key in Ansible Vault."
+        )
+    if study.key and not re.fullmatch(r"[!-~]{16,}", study.key):
+        raise FleetError(
+            "fleet_api_key: should be 16 or more ASCII characters without spaces. Try `openssl rand -hex 24`."
+        )
 
 
 def require_something_to_run(study: Study) -> None:
@@ -47,4 +90,11 @@ def require_something_to_run(study: Study) -> None:
     names = [name for base, workload in study.workloads.items() for name, _, _ in workload.lengths(base)]
     if len(set(names)) < len(names):
         raise FleetError("fleet_workloads: a workload is named like one length of another's sweep. Rename it.")
+    known = [*study.models, *(f"{model}-{variant}" for model, variant in product(study.models, study.variants))]
+    for name, workload in study.workloads.items():
+        # A suite's workloads still name the models that the user removed.
+        if not study.suite and (unknown := sorted(set(workload.servers) - set(known))):
+            raise FleetError(
+                f"fleet_workloads.{name}.servers: there is no {unknown[0]}. Did you mean {nearest(unknown[0], known)}?"
+            )
     expand_servers(study)

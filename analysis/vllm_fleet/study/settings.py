@@ -9,7 +9,7 @@ from vllm_fleet.cpulists import parse_cpu_list
 from vllm_fleet.study.types import Auto, Count, CountOrZero, Environment, Strict, Text, matching
 
 # These have a setting of their own, which sizing must see, or would move the server out of the agent's reach.
-_OWNED = {
+OWNED = {
     "--dtype": "dtype",
     "--max-model-len": "max_model_len",
     "--tensor-parallel-size": "tensor_parallel_size",
@@ -46,8 +46,8 @@ def no_secrets(env: dict[str, str]) -> dict[str, str]:
 
 
 def _check_free_form(name: str) -> None:
-    if name in _OWNED:
-        raise ValueError(f"{name} has a setting of its own: use fleet_{_OWNED[name]}")
+    if name in OWNED:
+        raise ValueError(f"{name} has a setting of its own: use fleet_{OWNED[name]}")
     if name in _FIXED:
         raise ValueError(f"{name} cannot be changed, because the benchmark depends on it: remove it")
     no_secrets({name: ""})

@@ -48,7 +48,7 @@ def _one_line(text: str) -> str:
 
 def _no_password(source: str) -> str:
     if is_url(source) and urlsplit(source).username:
-        raise ValueError("holds credentials, which would reach logs: download the file and give its path instead")
+        raise ValueError("holds credentials, which would reach logs: give a file's path, or a URL without them")
     return source
 
 
@@ -78,4 +78,7 @@ Source = Annotated[Text, Field(min_length=1), AfterValidator(_no_password)]
 Sha256 = Annotated[
     Text, matching(r"[0-9a-fA-F]{64}", "the 64 hex digits that sha256sum prints"), AfterValidator(str.lower)
 ]
+# May hold a password, so it is kept with the secrets.
+Address = Annotated[Text, matching(r"https?://\S+", "a URL that starts with http:// or https://")]
+Port = Annotated[Count, Field(ge=1024, le=65535)]
 Environment = dict[Annotated[str, matching(r"[A-Za-z_]\w*", "an environment variable's name")], Text]

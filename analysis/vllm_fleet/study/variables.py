@@ -12,13 +12,22 @@ from pydantic_core import ErrorDetails
 from vllm_fleet.errors import FleetError
 from vllm_fleet.resources import resource
 from vllm_fleet.study.builds import Build
-from vllm_fleet.study.schema import Model, Study
+from vllm_fleet.study.schema import Model, Service, Study
 from vllm_fleet.study.settings import Settings
+from vllm_fleet.study.suite import read_suite
 from vllm_fleet.study.workloads import Workload
 
 PREFIX = "fleet_"
 DEFAULT = "default"
-SECTIONS: dict[str, type[BaseModel]] = {"models": Model, "workloads": Workload, "builds": Build, "variants": Settings}
+_CLIENT = "fleet-client"
+SECTIONS: dict[str, type[BaseModel]] = {
+    "models": Model,
+    "workloads": Workload,
+    "builds": Build,
+    "variants": Settings,
+    "tuned": Settings,
+    "serve": Service,
+}
 _BUILD_DEFAULTS = {
     "version": "vllm_version",
     "source": "vllm_source",
@@ -26,13 +35,16 @@ _BUILD_DEFAULTS = {
     "python": "python",
     "interpreter": "interpreter",
     "torch_source": "torch_source",
+    "packages": "packages",
+    "image": "vllm_image",
 }
 
 
-def load_study(variables: Mapping[str, Any]) -> Study:
+def load_study(variables: Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Study:
+    """`overrides` replace whole variables, for one round of a search."""
     given = {name.removeprefix(PREFIX): value for name, value in variables.items() if name.startswith(PREFIX)}
-    values = merge(_preset(given.get("preset")), given)
-    for section in SECTIONS:
+    values = merge(_base(given), given) | dict(overrides or {})
+    for section in SECTIONS.keys() - {"serve"}:  # There, a name alone is an entry.
         if isinstance(values.get(section), dict):
             values[section] = {name: entry for name, entry in values[section].items() if entry is not None}
     values["variants"] = values.get("variants") or {DEFAULT: {}}
@@ -43,6 +55,8 @@ def load_study(variables: Mapping[str, Any]) -> Study:
     if isinstance(builds, dict):
         pinned = "vllm_version" in values
         builds = {name: _inherit(inherited, build, version_is_set=pinned) for name, build in builds.items()}
+        if all(isinstance(build, dict) and build["image"] for build in builds.values()):
+            builds[_CLIENT] = _inherit(inherited, {"image": None, "client_only": True}, version_is_set=pinned)
     return _validate({**values, "builds": builds})
 
 
@@ -61,12 +75,21 @@ def _inherit(inherited: dict[str, Any], build: Any, *, version_is_set: bool) -> 
     if not isinstance(build, dict):
         return build
     values = {**inherited, **build}
+    if {"source", "venv", "client_only"} & build.keys():
+        values["image"] = build.get("image")
     if {"source", "version"} & build.keys():
         values["sha256"] = build.get("sha256")  # The common checksum is another wheel's.
     in_wheel_name = re.search(r"-(\d+\.\d+\.\d+[\w.]*)[^/]*\.whl", str(values["source"]))
     if in_wheel_name and "version" not in build and ("source" in build or not version_is_set):
         values["version"] = in_wheel_name[1]
     return values
+
+
+def _base(given: dict[str, Any]) -> dict[str, Any]:
+    if not given.get("suite"):
+        return _preset(given.get("preset"))
+    # Example inventories give every group a preset, and naming a suite is the more deliberate act.
+    return read_suite(str(given["suite"])).values
 
 
 def _preset(name: Any) -> dict[str, Any]:

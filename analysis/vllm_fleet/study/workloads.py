@@ -14,6 +14,12 @@ SHAREGPT_URL = (
 
 
 class Workload(Strict):
+    kind: Literal["serve", "throughput"] = Field(
+        "serve", description="Requests to a server, or with `throughput` one offline batch for each `burst`."
+    )
+    servers: OneOrMore[Text] = Field(
+        [], description="Only these: a model's name, or `model-variant`. By default every server."
+    )
     dataset: Literal["random", "sharegpt", "prompts"] = Field(
         "random", description="Random tokens, a subset of a ShareGPT file, or your own prompts."
     )
@@ -44,12 +50,23 @@ class Workload(Strict):
     top_k: Count | None = Field(None, description="Sent with each request if set.")
     seed: Annotated[CountOrZero, Field(lt=2**31)] = Field(0, description="Chooses the prompts and arrival times.")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _offline_is_not_greedy(cls, values: Any) -> Any:
+        offline = isinstance(values, dict) and values.get("kind") == "throughput"
+        return {"temperature": None, **values} if offline else values
+
     @model_validator(mode="after")
     def _is_consistent(self) -> "Workload":
         if not self.loads:
             raise ValueError("has no load: set concurrency, burst or rate")
         if max(self.concurrency, default=0) > self.prompts:
             raise ValueError(f"cannot keep {max(self.concurrency)} of {self.prompts} prompts in flight: raise prompts")
+        if self.kind == "throughput":
+            if self.dataset != "random" or self.concurrency or self.rate:
+                raise ValueError("a throughput workload is a batch of random prompts: give only lengths and burst")
+            if (self.temperature, self.top_p, self.top_k) != (None, None, None):
+                raise ValueError("vllm bench throughput has its own sampling: remove temperature, top_p and top_k")
         if self.dataset == "random":
             if self.natural_stop:
                 raise ValueError("vLLM never stops random prompts early: remove natural_stop, or use a dataset")

@@ -8,7 +8,7 @@
     home: "{{ host_plan.paths.home }}"
     create_home: false
     shell: /usr/sbin/nologin
-  when: host_plan.create_account
+  when: host_plan.missing.account
 
 - name: Create the folders
   ansible.builtin.file:
@@ -18,6 +18,7 @@
     mode: "0755"
   loop:
     - {folder: config, writable: false}
+    - {folder: staged, writable: false}
     - {folder: data, writable: false}
     - {folder: home, writable: true}
     - {folder: models, writable: true}
@@ -28,6 +29,7 @@
 - name: Gather the secrets
   fleet:
     step: secrets_file
+    serving: "{{ host_plan.serving }}"
   register: account_secrets
   no_log: true
 

@@ -1,19 +1,23 @@
 ---
+- name: Download on the controller, for a closed network
+  fleet:
+    step: relay
+    plan: "{{ host_plan }}"
+  register: builds_relayed
+
 - name: Create folders for files from the controller
   ansible.builtin.file:
-    path: "{{ item.folder }}"
+    path: "{{ item }}"
     state: directory
     mode: "0755"
-  loop: "{{ host_plan.uploads }}"
-  loop_control:
-    label: "{{ item.folder }}"
+  loop: "{{ builds_relayed.uploads | map(attribute='dest') | map('dirname') | unique }}"
 
 - name: Copy files from the controller
   ansible.builtin.copy:
     src: "{{ item.src }}"
     dest: "{{ item.dest }}"
     mode: "0644"
-  loop: "{{ host_plan.uploads }}"
+  loop: "{{ builds_relayed.uploads }}"
   loop_control:
     label: "{{ item.src }}"
   diff: false

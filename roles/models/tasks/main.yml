@@ -3,4 +3,5 @@
   fleet:
     step: agent
     command: models
+    checksums: "{{ preflight.plan.missing.models }}"
   register: models_prepared

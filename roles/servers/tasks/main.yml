@@ -5,7 +5,7 @@
     src: "{{ role_path }}/../../templates/server.env.j2"
     dest: "{{ server.env_file }}"
     mode: "0644"
-  loop: "{{ host_plan.servers.values() | list }}"
+  loop: "{{ host_plan.units.values() | list }}"
   loop_control:
     loop_var: server
     label: "{{ server.name }}"
@@ -14,9 +14,9 @@
 - name: Write the servers' units
   ansible.builtin.template:
     src: "{{ role_path }}/../../templates/server.service.j2"
-    dest: /etc/systemd/system/{{ server.unit }}
+    dest: "{{ server.unit_file }}"
     mode: "0644"
-  loop: "{{ host_plan.servers.values() | list }}"
+  loop: "{{ host_plan.units.values() | list }}"
   loop_control:
     loop_var: server
     label: "{{ server.name }}"

@@ -31,7 +31,7 @@ def verdict(result=WHOLE, concurrency=4, natural_stop=False, **changes):
     record = {
         "failure": None,
         "load": {"shape": "concurrency", "value": concurrency, "prompts": 8},
-        "workload": {"natural_stop": natural_stop, "output_tokens": 16},
+        "workload": {"kind": "serve", "natural_stop": natural_stop, "output_tokens": 16},
         "server": {"settings": {"omp_threads_bind": "0-7"}},
         "evidence": CLEAN | changes,
     }

@@ -1,10 +1,9 @@
 """pip's exit code says nothing about whether vLLM can run."""
 
 import pytest
+from vllm_fleet.control.modules import module
 
-from tests.unit.local_host import ansible_module
-
-fleet_build = ansible_module("fleet_build")
+fleet_build = module("fleet_build")
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from vllm_fleet.errors import FleetError
 from vllm_fleet.plan.distro import interpreter_for, os_packages
 from vllm_fleet.plan.host import with_installed_builds
 from vllm_fleet.plan.points import chance_duplicates, run_order
-from vllm_fleet.plan.units import environment_value, exec_line
+from vllm_fleet.quoting import environment_value, exec_line
 from vllm_fleet.study.variables import load_study
 
 ONE_LINE = st.text(
@@ -109,7 +109,14 @@ def test_filters_choose_by_model_and_precision(local_host):
 
 
 def test_a_missing_preload_is_dropped_if_we_chose_it_and_refused_if_the_user_did(local_host):
-    proofs = {"default": {"python": "3", "packages": {}, "libraries": {"tcmalloc": None, "iomp": "/v/libiomp5.so"}}}
+    proofs = {
+        "default": {
+            "python": "3",
+            "packages": {},
+            "image": None,
+            "libraries": {"tcmalloc": None, "iomp": "/v/libiomp5.so"},
+        }
+    }
     server = with_installed_builds(local_host.plan(), proofs)["servers"]["tiny"]
     assert "tcmalloc" not in server["env"].get("LD_PRELOAD", "")
     assert "tcmalloc" not in server["settings"]["preload"]

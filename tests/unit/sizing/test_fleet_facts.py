@@ -6,10 +6,10 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+from vllm_fleet.control.modules import module, module_util
 from vllm_fleet.sizing.host import GIB, host_from_facts
 
-from playbooks.library import fleet_facts
-
+fleet_facts, fleet_models = module("fleet_facts"), module_util("fleet_models")
 SHA, TOKEN = "a" * 40, "hf_made_up"
 CONFIG = {"model_type": "llama"}
 NEEDED = ["chat_template.jinja", "config.json", "model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"]
@@ -110,7 +110,7 @@ def hub(serve, monkeypatch):
 
 
 def look_up(token=TOKEN, **model):
-    return fleet_facts.model_facts({"id": "a/b", "revision": "main", "path": None} | model, fleet_facts.Hub(token))
+    return fleet_models.model_facts({"id": "a/b", "revision": "main", "path": None} | model, fleet_models.Hub(token))
 
 
 @pytest.mark.parametrize("cgroup", [CGROUP_V1, CGROUP_V2])
@@ -125,11 +125,11 @@ def test_a_host_is_read_from_sysfs_without_lscpu(tmp_path, cgroup):
 
 def test_only_the_files_that_vllm_needs_are_listed(hub):
     expected = {"config": CONFIG, "revision": SHA, "weights_bytes": 20, "download_bytes": 70, "files": NEEDED}
-    assert look_up() == expected | {"present": False, "error": None}
+    assert look_up() == expected | {"present": False, "error": None, "checksums": {}}
 
 
 def test_bin_files_serve_when_there_are_no_safetensors():
-    assert fleet_facts.weight_files(["pytorch_model.bin", "training_args.bin"]) == ["pytorch_model.bin"]
+    assert fleet_models.weight_files(["pytorch_model.bin", "training_args.bin"]) == ["pytorch_model.bin"]
 
 
 def test_the_token_does_not_follow_a_redirect_elsewhere(hub, serve):
@@ -191,7 +191,10 @@ def test_the_module_runs_in_check_mode_and_changes_nothing(hub, tmp_path, monkey
     }
     request = json.dumps({"ANSIBLE_MODULE_ARGS": args})
     output = subprocess.run(
-        [sys.executable, fleet_facts.__file__], input=request, capture_output=True, text=True
+        [sys.executable, "-c", "from vllm_fleet.control.modules import module; module('fleet_facts').main()"],
+        input=request,
+        capture_output=True,
+        text=True,
     ).stdout
     facts = json.loads(output)["facts"]
     assert json.loads(output)["changed"] is False and TOKEN not in output and not list(tmp_path.iterdir())

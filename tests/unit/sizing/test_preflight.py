@@ -10,7 +10,7 @@ MIB = 2**20
 
 
 def problems(found, ranks=1):
-    return host_problems(found, disk_bytes_needed=70 * GIB, ranks=ranks, port=8000)
+    return host_problems(found, disk_bytes_needed=70 * GIB, ranks=ranks, ports=[8000])
 
 
 def test_all_problems_of_a_host_come_at_once():

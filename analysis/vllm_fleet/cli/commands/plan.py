@@ -13,13 +13,17 @@ def command(
     extra_vars: options.ExtraVars = None,
     model: options.Models = None,
     precision: options.Precisions = None,
+    suite: options.Suite = None,
+    pause_serving: options.PauseServing = False,
     as_json: options.Json = False,
 ) -> None:
     """Show each host's settings, commands, runs and downloads. Changes nothing."""
     from vllm_fleet.cli.plan_view import plan_summary, plan_text
     from vllm_fleet.cli.playbook import Target, run_playbook
 
-    target = Target(inventory, limit, extra_vars).setting(only_models=model, only_precisions=precision)
+    target = Target(inventory, limit, extra_vars).setting(
+        only_models=model, only_precisions=precision, suite=suite, pause_serving=pause_serving
+    )
     outcome = run_playbook("playbooks/preflight.yml", target)
     hosts = [plan_summary(host, answer) for host, answer in outcome.of("preflight").items()]
     print(json.dumps(hosts, indent=2) if as_json else "\n".join(map(plan_text, hosts)))

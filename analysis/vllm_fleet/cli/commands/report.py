@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from vllm_fleet.cli import options
+
 
 def command(
     paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Result files or folders, of any tool.")],
@@ -12,7 +14,7 @@ def command(
     baseline: Annotated[
         str | None, typer.Option(metavar="SELECTION", help="What to compare against, such as arm1 or build=0.30.0.")
     ] = None,
-    slo: Annotated[str | None, typer.Option(help="Latency limits, such as 'ttft:p95<3s,tpot:p95<100ms'.")] = None,
+    slo: options.Slo = None,
     prices: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Hourly prices by host name: CSV, YAML or JSON.")
     ] = None,

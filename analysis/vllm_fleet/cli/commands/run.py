@@ -1,5 +1,7 @@
 """vllm-fleet run."""
 
+import json
+
 from vllm_fleet.cli import options
 
 
@@ -9,9 +11,18 @@ def command(
     extra_vars: options.ExtraVars = None,
     model: options.Models = None,
     precision: options.Precisions = None,
+    suite: options.Suite = None,
+    pause_serving: options.PauseServing = False,
+    as_json: options.Json = False,
 ) -> None:
     """Provision, bench, collect and report. Run it again to reattach or resume."""
     from vllm_fleet.cli.playbook import Target, run_playbook
 
-    target = Target(inventory, limit, extra_vars).setting(only_models=model, only_precisions=precision)
-    run_playbook("site.yml", target).exit()
+    target = Target(inventory, limit, extra_vars).setting(
+        only_models=model, only_precisions=precision, suite=suite, pause_serving=pause_serving
+    )
+    outcome = run_playbook("site.yml", target)
+    if as_json:
+        reports = [each for answer in outcome.answers.pop("report", {}).values() for each in answer.get("reports", [])]
+        print(json.dumps({"reports": reports, "failures": outcome.failures}, indent=2))
+    outcome.exit()

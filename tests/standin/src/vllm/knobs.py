@@ -16,6 +16,8 @@ class Knobs:
     preempt_every: int = 0
     ignore_salt: int = 0
     ignore_binding: int = 0
+    ignore_middleware: int = 0
+    damage: float = 0.0  # taken off every prompt token's log-probability
 
     @classmethod
     def from_environment(cls):

@@ -4,6 +4,7 @@ import argparse
 import http.client
 import json
 import math
+import os
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -120,7 +121,8 @@ def _send(args, prompt, length, queued):
     reply = Reply(len(prompt.split()), now, now - queued)
     connection = http.client.HTTPConnection(args.address)
     try:
-        connection.request("POST", args.endpoint, _body(args, prompt, length), {"Content-Type": "application/json"})
+        headers = {"Content-Type": "application/json", "Authorization": f"Bearer {os.environ.get('OPENAI_API_KEY')}"}
+        connection.request("POST", args.endpoint, _body(args, prompt, length), headers)
         response = connection.getresponse()
         if response.status == 200:
             _read_stream(response, reply)

@@ -1,7 +1,9 @@
 """The HTTP endpoints."""
 
+import asyncio
 import itertools
 import json
+import os
 import zlib
 from http.server import BaseHTTPRequestHandler
 
@@ -20,6 +22,26 @@ def _prompt_tokens(body):
         text = content if isinstance(content, str) else " ".join(part["text"] for part in content)
         tokens += [f"<{message['role']}>", *text.split(), "</s>"]
     return [*tokens, "<assistant>"]
+
+
+def _prompt_scores(prompt, damage):
+    ids = [zlib.crc32(word.encode()) % 1000 for word in prompt]
+    offers = [{str(token): {"logprob": -2.0 - damage}, "1000": {"logprob": -2.5}} for token in ids[1:]]
+    return {"prompt_token_ids": ids, "prompt_logprobs": [None, *offers]}
+
+
+async def _middleware_refusal(middleware, scope):
+    """The status with which an ASGI middleware answers by itself, if it does."""
+    sent = []
+
+    async def passed(*_):
+        return None
+
+    async def send(message):
+        sent.append(message)
+
+    await middleware(passed)(scope, None, send)
+    return sent[0]["status"] if sent else None
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -42,7 +64,18 @@ class Handler(BaseHTTPRequestHandler):
     def _refuse(self, status, message):
         self._reply(status, {"error": {"message": message, "code": status}})
 
+    def _unauthorised(self):
+        """Like vLLM's, the key alone guards only /v1."""
+        headers = [(name.lower().encode(), value.encode()) for name, value in self.headers.items()]
+        scope = {"type": "http", "method": self.command, "path": self.path, "headers": headers}
+        if any(asyncio.run(_middleware_refusal(each, scope)) for each in self.server.middleware):
+            return True
+        key = os.environ.get("VLLM_API_KEY")
+        return key and self.path.startswith("/v1") and self.headers["Authorization"] != f"Bearer {key}"
+
     def do_GET(self):
+        if self._unauthorised():
+            return self._refuse(401, "Unauthorized")
         args = self.server.args
         model = {"id": args.served_model_name, "root": args.model, "max_model_len": args.max_model_len}
         pages = {
@@ -51,14 +84,13 @@ class Handler(BaseHTTPRequestHandler):
             "/v1/models": {"object": "list", "data": [model]},
             "/metrics": self.server.engine.metrics(args.served_model_name),
         }
-        if self.path in pages:
-            self._reply(200, pages[self.path])
-        else:
-            self._refuse(404, "Not Found")
+        return self._reply(200, pages[self.path]) if self.path in pages else self._refuse(404, "Not Found")
 
     def do_POST(self):
         args, knobs = self.server.args, self.server.engine.knobs
         body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
+        if self._unauthorised():
+            return self._refuse(401, "Unauthorized")
         if self.path not in ("/v1/chat/completions", "/v1/completions"):
             return self._refuse(404, "Not Found")
         if body.get("model", args.served_model_name) != args.served_model_name:
@@ -93,7 +125,10 @@ class Handler(BaseHTTPRequestHandler):
         usage["total_tokens"] = sum(usage.values())
         if not body.get("stream"):
             text = "".join(request.tokens.get() for _ in range(request.length))
-            self._reply(200, {"choices": [choice("message", text, request.finish_reason)], "usage": usage})
+            scores = (
+                _prompt_scores(request.prompt, self.server.engine.knobs.damage) if "prompt_logprobs" in body else {}
+            )
+            self._reply(200, {"choices": [choice("message", text, request.finish_reason) | scores], "usage": usage})
             return
         self._begin(200, "text/event-stream")
         for left in reversed(range(request.length)):

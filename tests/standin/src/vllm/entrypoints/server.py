@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import pkgutil
 import signal
 import threading
 import time
@@ -24,9 +25,10 @@ def log(process, source, text, level="INFO"):
         print(f"({process} pid={os.getpid()}) {level} {time.strftime('%m-%d %H:%M:%S')} [{source}] {line}", flush=True)
 
 
-def _parse(argv):
+def parse(argv):
     parser = argparse.ArgumentParser(prog="vllm serve", allow_abbrev=False)
     parser.add_argument("model")
+    parser.add_argument("--middleware", action="append", default=[])
     parser.add_argument("--served-model-name")
     parser.add_argument("--host", default="127.0.0.1")
     parser.add_argument("--port", type=int, default=8000)
@@ -39,7 +41,7 @@ def _parse(argv):
     return args
 
 
-def _load(args, knobs):
+def load(args, knobs):
     log("APIServer", "utils.py:347", f"vLLM API server version {__version__}")
     log("APIServer", "utils.py:286", f"non-default args: {vars(args)}")
     if not (Path(args.model) / "config.json").is_file():
@@ -65,10 +67,11 @@ def _load(args, knobs):
 
 
 def serve(argv):
-    args, knobs = _parse(argv), Knobs.from_environment()
-    workers = _load(args, knobs)
+    args, knobs = parse(argv), Knobs.from_environment()
+    workers = load(args, knobs)
     server = Server((args.host, args.port), Handler)
     server.args, server.engine = args, Engine(knobs, workers, args.enable_prefix_caching)
+    server.middleware = [] if knobs.ignore_middleware else list(map(pkgutil.resolve_name, args.middleware))
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: os._exit(0))
     for target in (server.engine.run, server.serve_forever):

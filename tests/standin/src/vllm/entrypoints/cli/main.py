@@ -16,6 +16,10 @@ def main():
         from vllm.benchmarks.serve import bench
 
         bench(argv[2:])
+    elif argv[:2] == ["bench", "throughput"]:
+        from vllm.benchmarks import throughput
+
+        throughput.bench(argv[2:])
     elif argv == ["collect-env"]:
         print("Collecting environment information...")
         print(f"PyTorch version              : {torch.__version__}")

@@ -1,0 +1,68 @@
+"""vllm-fleet capacity."""
+
+import json
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+
+from vllm_fleet.cli import options
+from vllm_fleet.errors import FleetError
+
+
+class Shape(StrEnum):
+    concurrency = "concurrency"
+    rate = "rate"
+
+
+def command(
+    inventory: options.Inventory = None,
+    limit: options.Limit = None,
+    extra_vars: options.ExtraVars = None,
+    model: options.Models = None,
+    workload: options.Workload = None,
+    slo: options.Slo = None,
+    by: Annotated[Shape, typer.Option(help="Requests in flight, or Poisson arrivals a second.")] = Shape.concurrency,
+    highest: Annotated[
+        float | None, typer.Option("--max", min=0.001, max=1e6, help="The highest load to try. [default: 256, or 32/s]")
+    ] = None,
+    repeats: Annotated[int, typer.Option(min=1, help="Fresh repeats that confirm the load.")] = 3,
+    seconds: Annotated[float, typer.Option(min=1, max=86400, help="How long arrivals last, at the least.")] = 60,
+    pause_serving: options.PauseServing = False,
+    as_json: options.Json = False,
+) -> None:
+    """Find the highest load that meets an SLO. Run it again to resume."""
+    from vllm_fleet.cli.playbook import Target
+    from vllm_fleet.cli.searching import Search
+    from vllm_fleet.search.capacity import CapacitySearch, Goal
+    from vllm_fleet.search.subject import subjects_on
+    from vllm_fleet.study.slo import parse_slo
+
+    target = Target(inventory, limit, extra_vars).setting(only_models=model, pause_serving=pause_serving)
+    search, searches = Search[dict[str, Any]](target, "capacity", slo), {}
+    for host, found in search.hosts.items():
+        if not found.study.slo:
+            raise FleetError("--slo: capacity needs one, such as 'ttft:p95<3s,tpot:p95<100ms'. Or set fleet_slo.")
+        goal = Goal(parse_slo(found.study.slo), by.value, highest, repeats, seconds)
+        subjects = subjects_on(host, found.study, found.facts, workload)
+        searches[host] = [CapacitySearch(subject, goal, search.rounds(subject)).run for subject in subjects]
+    answers = search.run(dict(searches))
+    if as_json:
+        print(json.dumps(answers, indent=2))
+    lines = [*map(_describe, answers), *(f"Report: {path}" for path in search.report())]
+    search.exit(lines, as_json, failed=any(answer["capacity"] is None for answer in answers))
+
+
+def _describe(answer: dict[str, Any]) -> str:
+    subject = f"{answer['server']} on {answer['host']}, {answer['workload']}, within {answer['slo']}"
+    tried = ", ".join(f"{load['value']:g} {'meets' if load['meets'] else 'misses'}" for load in answer["loads"])
+    if answer["capacity"] is None:
+        return f"{subject}: no load meets it.\n  Tried: {tried}."
+    load = f"{'at least ' * answer['at_least']}{answer['shape']} {answer['capacity']:g}"
+    parts = [load + "/s" * (answer["shape"] == "rate"), f"{answer['output_throughput']:.1f} output tokens/s"]
+    if cost := answer["cost_per_million_output_tokens"]:
+        parts.append(f"{cost:.3g} per million output tokens")
+    if answer["kv_cache_gib"]:
+        parts.append(f"with fleet_kv_cache_gib {answer['kv_cache_gib']}")
+    notes = "".join(f"\n  Note: {note}." for note in answer["notes"])
+    return f"{subject}: {', '.join(parts)}.\n  Tried, in {answer['runs']} runs: {tried}.{notes}"

@@ -1,0 +1,47 @@
+"""vllm-fleet serve."""
+
+import json
+from typing import Annotated, Any
+
+import typer
+
+from vllm_fleet.cli import options
+
+
+def command(
+    inventory: options.Inventory = None,
+    limit: options.Limit = None,
+    extra_vars: options.ExtraVars = None,
+    model: options.Models = None,
+    batch: Annotated[
+        int | None, typer.Option(min=1, help="Hosts that a change reaches at a time. [default: 1]")
+    ] = None,
+    remove: Annotated[bool, typer.Option("--remove", help="Stop the servers, and take their units away.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Leave servers running. A change rolls through the hosts, and is undone where it fails."""
+    from vllm_fleet.cli.playbook import Target, run_playbook
+
+    target = Target(inventory, limit, extra_vars).setting(
+        only_models=model, serve_batch=batch, serve_state="removed" if remove else None
+    )
+    outcome = run_playbook("playbooks/serve.yml", target)
+    answers, hosts = outcome.of("serve"), []
+    for host in outcome.of("check_variables"):
+        answer = answers.get(host, {})
+        state = "changed" if answer.get("changed") else "unchanged" if "servers" in answer else "not reached"
+        hosts.append(
+            {"host": host, "state": "failed" if host in outcome.failures else state, "servers": answer.get("servers")}
+        )
+    print(json.dumps(hosts, indent=2) if as_json else "\n".join(map(_describe, hosts)))
+    outcome.exit()
+
+
+def _describe(host: dict[str, Any]) -> str:
+    lines = [
+        f"{server['model']} on {server['listen']} port {server['port']}, "
+        f"{'with a' if server['needs_key'] else 'without a'} key, "
+        f"up to {server['settings']['max_model_len']} tokens a request ({server['unit']})"
+        for server in host["servers"] or []
+    ]
+    return "\n  ".join([f"{host['host']}: {host['state']}", *lines])

@@ -1,0 +1,79 @@
+"""vllm-fleet tune."""
+
+import json
+from enum import StrEnum
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from vllm_fleet.cli import options
+from vllm_fleet.errors import FleetError
+
+
+class Start(StrEnum):
+    sized = "sized"
+    vllm = "vllm"
+
+
+def command(
+    inventory: options.Inventory = None,
+    limit: options.Limit = None,
+    extra_vars: options.ExtraVars = None,
+    model: options.Models = None,
+    workload: options.Workload = None,
+    build: Annotated[str | None, typer.Option(help="The build to tune, if the study has several.")] = None,
+    slo: options.Slo = None,
+    max_runs: Annotated[int, typer.Option(min=1, help="The budget for each host and model.")] = 40,
+    max_minutes: Annotated[float | None, typer.Option(min=0, help="The same in time.")] = None,
+    repeats: Annotated[int, typer.Option(min=2, help="Fresh repeats a side that confirm the winner.")] = 3,
+    start: Annotated[Start, typer.Option(help="Begin at the sized settings, or at vLLM's defaults.")] = Start.sized,
+    knob: Annotated[list[str] | None, typer.Option(help="Turn only this knob.")] = None,
+    pause_serving: options.PauseServing = False,
+    as_json: options.Json = False,
+) -> None:
+    """Find the settings with the most throughput, within an SLO if there is one. Run it again to resume."""
+    from vllm_fleet.cli.playbook import Target
+    from vllm_fleet.cli.searching import Search
+    from vllm_fleet.report.terminal import table_text
+    from vllm_fleet.report.tuning_tables import trials_table, tuning_line
+    from vllm_fleet.results.tuning import Tuning
+    from vllm_fleet.search.subject import subjects_on
+    from vllm_fleet.search.tune import Goal, Tuner
+    from vllm_fleet.search.tuned import store_tuning, write_tuned_inventory
+    from vllm_fleet.study.slo import parse_slo
+
+    def tune(tuner: Tuner) -> Tuning:
+        tuning = tuner.run()
+        store_tuning(search.folder_of(tuning.host), tuning)
+        return tuning
+
+    target = Target(inventory, limit, extra_vars).setting(only_models=model, pause_serving=pause_serving)
+    search, tuners = Search[Tuning](target, "tune", slo), {}
+    for host, found in search.hosts.items():
+        builds = [name for name, each in found.study.builds.items() if not each.client_only]
+        if build not in builds and (build or len(builds) > 1):
+            raise FleetError(f"--build: name the one to tune on {host}, of {', '.join(builds)}.")
+        within = parse_slo(found.study.slo) if found.study.slo else None
+        goal = Goal(within, max_runs, max_minutes, repeats, start == Start.vllm, tuple(knob or ()))
+        subjects = subjects_on(host, found.study.without_variants(), found.facts, workload)
+        tuners[host] = [
+            Tuner(each, goal, search.rounds(each)) for each in subjects if build in (None, each.server.build)
+        ]
+    tunings = search.run({host: [partial(tune, tuner) for tuner in each] for host, each in tuners.items()})
+
+    earlier = {
+        host: found.study.model_dump(exclude_unset=True).get("tuned", {}) for host, found in search.hosts.items()
+    }
+    folders = dict.fromkeys(search.hosts[tuning.host].folder for tuning in tunings)
+    written = {folder: write_tuned_inventory(folder, earlier) for folder in folders}
+    if as_json:
+        paths = (written[search.hosts[tuning.host].folder] for tuning in tunings)
+        answers = [
+            each.model_dump() | {"inventory": path and str(path)} for each, path in zip(tunings, paths, strict=True)
+        ]
+        print(json.dumps(answers, indent=2))
+    lines = [f"{': '.join(tuning_line(each))}\n\n{table_text(trials_table(each))}\n" for each in tunings]
+    lines += [f"Settings, for -i after your inventory: {path}" for path in written.values() if path]
+    lines += [f"Report: {path}" for path in search.report()]
+    search.exit(lines, as_json, failed=any(tuning.verdict == "failed" for tuning in tunings))

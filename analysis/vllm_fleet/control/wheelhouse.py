@@ -1,0 +1,126 @@
+"""Gathers a build's wheels for another machine into one archive, with the hashes that the host installs them by."""
+
+import base64
+import io
+import os
+import subprocess
+import tarfile
+import tempfile
+import tomllib
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from packaging import tags
+from packaging.utils import parse_wheel_filename
+from uv import find_uv_bin
+
+from vllm_fleet.agent.fetch import fetch
+from vllm_fleet.control.modules import module_util
+from vllm_fleet.errors import FleetError
+from vllm_fleet.hashing import digest, file_sha256
+from vllm_fleet.study.types import is_url
+
+# The manylinux_2_N platforms that uv can resolve for.
+_UV_GLIBC_MINORS = (17, 28, *range(31, 41))
+_LEGACY_PLATFORMS = ("manylinux2014", "manylinux2010", "manylinux1")
+
+
+class Wheelhouse:
+    def __init__(self, cache: Path, build: dict[str, Any], architecture: str, glibc: str) -> None:
+        self.cache, self.build, self.architecture = cache, build, architecture
+        self.minor = max(minor for minor in _UV_GLIBC_MINORS if minor <= int(glibc.split(".")[1]))
+
+    def archive(self) -> Path:
+        venv = module_util("fleet_venv")
+        recipe = [self.build[key] for key in ("wheel", "sha256", "python", "torch_source", "pins")]
+        archive = self.cache / f"{self.architecture}-{digest([recipe, self.minor, venv.UV])}.tar"
+        if not archive.exists():
+            with tempfile.TemporaryDirectory() as name:
+                scratch = Path(name)
+                vllm = self._vllm_wheel(scratch)
+                needed = self._download(*venv.requirement_arguments(self.build, _metadata(vllm), scratch))
+                (uv,) = self._download("--no-deps", venv.write_list(scratch / "uv.txt", [venv.UV]))
+            _pack(archive, [vllm, *needed], uv)
+        return archive
+
+    def _vllm_wheel(self, scratch: Path) -> Path:
+        source, sha256 = self.build["wheel"], self.build["sha256"]
+        if is_url(source):
+            return self._keep(source, sha256)
+        if source.endswith(".whl"):
+            wheel = Path(source).expanduser()
+        else:
+            (wheel,) = self._download("--no-deps", module_util("fleet_venv").write_list(scratch / "v.txt", [source]))
+        if (actual := file_sha256(wheel)) != sha256:
+            raise FleetError(f"{wheel} has the checksum {actual}, not {sha256}. Correct fleet_vllm_sha256.")
+        return wheel
+
+    def _download(self, *arguments: Any) -> list[Path]:
+        target = [f"--python-version={self.build['python']}", f"--python-platform={self._platform}"]
+        argv = [find_uv_bin(), "pip", "compile", "--quiet", "--only-binary=:all:", "--format=pylock.toml"]
+        env = {"UV_SYSTEM_CERTS": "1", "UV_PYTHON_DOWNLOADS": "never", **os.environ}
+        done = subprocess.run([*argv, *target, *arguments], env=env, capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise FleetError(
+                f"uv found no wheels for {self._platform}: {done.stderr.strip()[-800:]} "
+                "Check fleet_index_url and fleet_torch_source."
+            )
+        chosen = [self._best(package["wheels"]) for package in tomllib.loads(done.stdout).get("packages", [])]
+        with ThreadPoolExecutor(4) as pool:
+            return list(pool.map(lambda wheel: self._keep(wheel["url"], wheel["hashes"].get("sha256")), chosen))
+
+    @property
+    def _platform(self) -> str:
+        return f"{self.architecture}-manylinux_2_{self.minor}"
+
+    def _best(self, wheels: list[dict[str, Any]]) -> dict[str, Any]:
+        python = tuple(map(int, self.build["python"].split(".")))
+        name = "cp{}{}".format(*python)
+        systems = [*(f"manylinux_2_{minor}" for minor in range(self.minor, 4, -1)), *_LEGACY_PLATFORMS, "linux"]
+        platforms = [f"{system}_{self.architecture}" for system in systems]
+        for tag in (*tags.cpython_tags(python, [name], platforms), *tags.compatible_tags(python, name, platforms)):
+            for wheel in wheels:
+                if tag in parse_wheel_filename(_file_name(wheel["url"]))[3]:
+                    return wheel
+        raise FleetError(f"{_file_name(wheels[0]['url'])} has no wheel for {self._platform}. Try another fleet_python.")
+
+    def _keep(self, url: str, sha256: str | None) -> Path:
+        kept = self.cache / (sha256 or digest(url))[:16] / _file_name(url)
+        if not kept.exists():
+            fetch(url, kept, sha256, _index_login())
+        return kept
+
+
+def _file_name(url: str) -> str:
+    return Path(unquote(urlsplit(url).path)).name
+
+
+def _index_login() -> dict[str, str]:
+    index = urlsplit(os.environ.get("UV_DEFAULT_INDEX", ""))
+    login, _, address = index.netloc.rpartition("@")
+    header = f"Basic {base64.b64encode(unquote(login if ':' in login else f'{login}:').encode()).decode()}"
+    return {f"{index.scheme}://{address}": header} if login else {}
+
+
+def _metadata(wheel: Path) -> str:
+    try:
+        with zipfile.ZipFile(wheel) as archive:
+            (name,) = (name for name in archive.namelist() if name.partition("/")[2] == "METADATA")
+            return archive.read(name).decode()
+    except (zipfile.BadZipFile, ValueError):
+        raise FleetError(f"{wheel.name} is not a wheel. Check fleet_vllm_source.") from None
+
+
+def _pack(archive: Path, wheels: list[Path], uv: Path) -> None:
+    pins = ("{}=={}".format(*parse_wheel_filename(wheel.name)[:2]) for wheel in wheels)
+    locked = "".join(f"{pin} --hash=sha256:{file_sha256(wheel)}\n" for pin, wheel in zip(pins, wheels, strict=True))
+    partial, entry = archive.with_suffix(".partial"), tarfile.TarInfo("locked.txt")
+    entry.size = len(locked)
+    with tarfile.open(partial, "w", dereference=True) as tar:
+        tar.addfile(entry, io.BytesIO(locked.encode()))
+        for wheel in (*wheels, uv):
+            tar.add(wheel, wheel.name)
+    partial.replace(archive)

@@ -1,0 +1,66 @@
+"""What the quality check found: the lines at the top of the report, and each server's own scores."""
+
+from collections.abc import Iterator
+
+from vllm_fleet.compare.quality import LEAST_AGREEMENT, PERPLEXITY_TOLERANCE, describe_faults
+from vllm_fleet.report.findings import Findings
+from vllm_fleet.report.left_out import server_name
+from vllm_fleet.report.page import Block, Cell, Heading, Paragraph, Table
+from vllm_fleet.report.wording import NO_QUALITY, number, some
+
+
+def quality_lines(findings: Findings) -> Iterator[tuple[str, str]]:
+    measured = [(pair, pair.quality) for each in findings.groups for pair in each.pairs if pair.quality]
+    failures = [
+        f"{(pair.baseline if gap.reference_is_worse else pair.candidate).name} ({pair.candidate.name} against "
+        f"{pair.baseline.name}: {', '.join(gap.reasons)})"
+        for pair, gap in measured
+        if gap.reasons
+    ]
+    if failures:
+        yield "Fails the quality check", f"{some(failures, separator='; ')}."
+    passes = [
+        f"{pair.candidate.name} against {pair.baseline.name} "
+        f"(perplexity {gap.perplexity_change:+.1%}, top token agrees {gap.agreement:.1%})"
+        for pair, gap in measured
+        if not gap.reasons
+    ]
+    if passes:
+        yield "Passes the quality check", f"{some(passes, separator='; ')}."
+    if faulty := [
+        f"{server_name(run)} on {run.host.name}: {describe_faults(run.scores)}"
+        for run in findings.results.runs
+        if run.kind == "quality" and run.scores and run.scores.faults
+    ]:
+        yield "Bad replies", f"{some(faulty, separator='; ')}."
+    for each in findings.groups:
+        unscored = any(not series.example.scores for series in each.group.series)
+        unlike = any(pair.changes_precision and not pair.quality for pair in each.pairs)
+        if unlike or (unscored and len({series.precision for series in each.group.series}) > 1):
+            yield "Precisions differ", NO_QUALITY
+            break
+
+
+def quality_section(findings: Findings) -> Iterator[Block]:
+    scored = [(run, run.scores) for run in findings.results.runs if run.kind == "quality" and run.scores]
+    if not scored:
+        return
+    yield Heading("Quality")
+    yield Paragraph(
+        f"Each server scored one fixed text. A comparison passes if perplexity is within {PERPLEXITY_TOLERANCE:.0%}, "
+        f"the likeliest token agrees at {LEAST_AGREEMENT:.0%} of the positions, and no more replies are empty or "
+        "looping. That catches a broken or badly quantised model; it is no measure of accuracy on your task."
+    )
+    yield Table(
+        [
+            {
+                "Host": run.host.name,
+                "Server": server_name(run),
+                "Perplexity": number(scores.perplexity),
+                "Tokens": number(scores.token_count),
+                "Replies": describe_faults(scores) if scores.faults else "none empty or looping",
+                "File": Cell(links=[findings.link(run, "scores")]),
+            }
+            for run, scores in scored
+        ]
+    )

@@ -1,0 +1,1 @@
+"""Searches that run several studies in turn: tuning and capacity."""

@@ -1,0 +1,60 @@
+"""Runs a search's studies one after another, and remembers them, so that a search that is started again replays."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from vllm_fleet.agent.files import read_json, write_json
+from vllm_fleet.compare.series import Series, group_runs
+from vllm_fleet.hashing import digest
+from vllm_fleet.results.load import load_results
+from vllm_fleet.results.run import Run
+
+
+class SearchStopped(Exception):
+    """The host, and not the trial, is at fault. The same command goes on from here."""
+
+
+@dataclass(frozen=True)
+class Ending:
+    keys: list[str]  # Of the planned runs.
+    skipped: list[str]  # Why a server was not run.
+
+
+@dataclass(frozen=True)
+class Round:
+    runs: list[Run]
+    skipped: list[str]
+    seconds: float
+
+    def series(self, variant: str) -> Series | None:
+        groups = group_runs([run for run in self.runs if run.variant == variant])
+        return groups[0].series[0] if groups else None
+
+    def why_none(self, variant: str) -> str:
+        reasons = [reason for run in self.runs if run.variant == variant for reason in run.reasons]
+        return [*self.skipped, *reasons, "It left no run."][0]
+
+
+Measure = Callable[[dict[str, Any]], Round]
+
+
+class Rounds:
+    def __init__(self, folder: Path, identity: str, launch: Callable[[dict[str, Any]], Ending]) -> None:
+        self.folder, self.identity, self.launch = folder, identity, launch
+        self._journal = folder / ".rounds.json"
+
+    def __call__(self, variables: dict[str, Any]) -> Round:
+        name, journal = digest([self.identity, variables]), read_json(self._journal, {})
+        entry = journal.get(name)
+        if not entry or not (entry["skipped"] or self._runs(entry["keys"])):
+            began = time.monotonic()
+            ending = self.launch(variables)
+            entry = {**vars(ending), "seconds": time.monotonic() - began}
+            write_json(self._journal, journal | {name: entry})
+        return Round(self._runs(entry["keys"]), entry["skipped"], entry["seconds"])
+
+    def _runs(self, keys: list[str]) -> list[Run]:
+        return [run for run in load_results([self.folder]).runs if run.key in keys] if keys else []

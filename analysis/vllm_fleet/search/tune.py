@@ -1,0 +1,185 @@
+"""Turns one knob at a time, keeps what gains, and then makes the winner prove itself. See docs/tuning.md."""
+
+import math
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+from vllm_fleet.compare.intervals import ratio
+from vllm_fleet.errors import FleetError
+from vllm_fleet.hashing import digest
+from vllm_fleet.results.tuning import Confirmation, Trial, Tuning
+from vllm_fleet.search.knobs import behaviour, describe_value, knob_names, values_of, vllm_defaults
+from vllm_fleet.search.rounds import Measure, Round, SearchStopped
+from vllm_fleet.search.score import METRIC, Score, score_of
+from vllm_fleet.search.subject import Subject, with_load
+from vllm_fleet.study.knobs import turn
+from vllm_fleet.study.settings import Settings
+from vllm_fleet.study.slo import Slo
+
+# One run is noisy, and a smaller gain is not worth a change.
+_WORTH_KEEPING = 1.05
+# A knob whose values differ by more than this is settled: other knobs will hardly reverse it.
+_DECISIVE = 1.25
+
+
+@dataclass(frozen=True)
+class Goal:
+    slo: Slo | None = None
+    max_runs: int = 40
+    max_minutes: float | None = None
+    repeats: int = 3
+    from_vllm_defaults: bool = False
+    only_knobs: tuple[str, ...] = ()
+
+
+class Tuner:
+    def __init__(self, subject: Subject, goal: Goal, measure: Measure) -> None:
+        self.subject, self.goal, self.measure = _at_the_loads_that_count(subject, goal.slo), goal, measure
+        self.knobs = list(goal.only_knobs) or knob_names(subject)
+        self.trials: list[Trial] = []
+        self._rounds: list[Round] = []
+        self._tried: set[str] = set()
+        self._score: Score | None = None
+        self._out_of_budget = False
+        self._check()
+
+    def run(self) -> Tuning:
+        if self.subject.problems:
+            raise SearchStopped(" ".join(self.subject.problems))
+        start = vllm_defaults(self.subject) if self.goal.from_vllm_defaults else self.subject.as_sized()
+        self._best = start
+        self._try("start", "vLLM's defaults" if self.goal.from_vllm_defaults else "as sized", start)
+        start_works, knobs = bool(self._score and self._score.point), self.knobs
+        while knobs and not self._out_of_budget:
+            before = self._best
+            unsettled = [knob for knob in knobs if not self._explore(knob)]
+            knobs = unsettled if self._best != before else []
+        has_winner = self._best != start and self._score and self._score.point
+        confirmation = self._confirm(start) if has_winner else None
+        better = confirmation is not None and _is_better(confirmation)
+        start_works = confirmation.start is not None if confirmation else start_works
+        return Tuning(
+            host=self.subject.host_name,
+            model=self.subject.server.model,
+            workload=self.subject.workload_name,
+            slo=str(self.goal.slo) if self.goal.slo else None,
+            verdict="better" if better else "no better" if start_works else "failed",
+            settings=self._as_variables(self._best if better else start),
+            trials=self.trials,
+            confirmation=confirmation,
+            runs=self._runs,
+            out_of_budget=self._out_of_budget,
+        )
+
+    def _check(self) -> None:
+        subject, known = self.subject, knob_names(self.subject)
+        if subject.study.url:
+            raise FleetError("fleet_url: its server is not ours to tune. Remove it, or use `vllm-fleet capacity`.")
+        if self.goal.slo and subject.workload.kind != "serve":
+            raise FleetError(f"--slo: the offline workload {subject.workload_name} has no latencies. Choose another.")
+        if unknown := sorted(set(self.knobs) - set(known)):
+            raise FleetError(f"--knob: there is no {unknown[0]}. Choose from {', '.join(known)}, or set fleet_knobs.")
+        if self.goal.max_runs < (least := (2 + 2 * self.goal.repeats) * len(subject.workload.loads)):
+            raise FleetError(f"--max-runs: the start, one trial and the confirmation take {least} runs. Raise it.")
+
+    def _explore(self, knob: str) -> bool:
+        """Try its values. True if that settles it."""
+        first = len(self.trials)
+        for value in values_of(knob, self.subject, self._best):
+            self._try(knob, describe_value(value), turn(self._best, knob, value))
+        tried = [trial for trial in self.trials[first:] if trial.variant]
+        return bool(tried) and not any(trial.gain and 1 / _DECISIVE < trial.gain < _DECISIVE for trial in tried)
+
+    def _try(self, knob: str, value: str, settings: Settings) -> None:
+        layout = self.subject.layout(settings, self.subject.workload)
+        if (same := behaviour(self.subject, settings, layout)) in self._tried:
+            return
+        if not layout.fits:
+            self._tried.add(same)
+            if not any((trial.knob, trial.value, trial.outcome) == (knob, value, "skipped") for trial in self.trials):
+                self.trials.append(Trial(knob=knob, value=value, outcome="skipped", note=_cause(layout.problems[0])))
+            return
+        if not self._can_afford_a_trial():
+            self._out_of_budget = True
+            return
+        self._tried.add(same)
+        variant = f"{re.sub(r'[^A-Za-z0-9]+', '_', knob).strip('_')[:40]}-{digest(settings.model_dump())[:6]}"
+        # A crash is this trial's result, and not worth a second attempt.
+        done = self._measure({variant: settings}, repeats=1, attempts=1)
+        score = score_of(done.series(variant), self.goal.slo)
+        trial = Trial(knob=knob, value=value, variant=variant, outcome="failed")
+        self.trials.append(trial)
+        if score is None:
+            trial.note = done.why_none(variant)
+            return
+        gain = score.over(self._score)
+        trial.output_throughput, trial.note = score.throughput, _remarks(score, self.goal.slo)
+        trial.gain = gain if score.point and gain < math.inf else None
+        trial.outcome = "start" if knob == "start" else "kept" if gain > _WORTH_KEEPING else "no gain"
+        if gain > _WORTH_KEEPING:
+            self._best, self._score = settings, score
+
+    def _confirm(self, start: Settings) -> Confirmation:
+        mark = digest([start.model_dump(), self._best.model_dump()])[:6]
+        variants = {f"confirm_start-{mark}": start, f"confirm_winner-{mark}": self._best}
+        done = self._measure(variants, self.goal.repeats, self.subject.study.attempts)
+        old, new = ((score_of(done.series(name), self.goal.slo) or Score(None)).point for name in variants)
+        return Confirmation(
+            repeats=new.repeats if new else 0,
+            start=old.mean(METRIC) if old else None,
+            winner=new.mean(METRIC) if new else None,
+            **(ratio([old.samples(METRIC)], [new.samples(METRIC)]).as_json() if old and new else {}),
+        )
+
+    def _measure(self, variants: dict[str, Settings], repeats: int, attempts: int) -> Round:
+        variables = self.subject.variables(variants, self.subject.workload, repeats)
+        self._rounds.append(self.measure(variables | {"attempts": attempts}))
+        return self._rounds[-1]
+
+    @property
+    def _runs(self) -> int:
+        return sum(len(done.runs) for done in self._rounds)
+
+    def _can_afford_a_trial(self) -> bool:
+        """With enough left to confirm it."""
+        if not self._rounds:
+            return True
+        starts, goal = 1 + 2 * self.goal.repeats, self.goal
+        seconds = [done.seconds for done in self._rounds]
+        # The first round also provisions the host.
+        expected = sum(seconds) + starts * (sum(seconds[1:]) / len(seconds[1:]) if seconds[1:] else 0)
+        in_time = goal.max_minutes is None or expected <= goal.max_minutes * 60
+        return in_time and self._runs + starts * len(self.subject.workload.loads) <= goal.max_runs
+
+    def _as_variables(self, settings: Settings) -> dict[str, Any]:
+        """All that was tuned or differs from the study's own. The context goes on following the workloads."""
+        own, chosen = self.subject.server.settings.model_dump(), settings.model_dump()
+        earlier = self.subject.study.tuned.get(self.subject.server.model, Settings()).model_fields_set
+        if "max_model_len" not in self.knobs:
+            chosen["max_model_len"] = own["max_model_len"]
+        return {name: value for name, value in chosen.items() if value != own[name] or name in earlier}
+
+
+def _at_the_loads_that_count(subject: Subject, slo: Slo | None) -> Subject:
+    """Throughput peaks at the highest load. Within an SLO, which load that is depends on the settings."""
+    shape = subject.workload.loads[0]["shape"]
+    values = sorted(getattr(subject.workload, shape))
+    return replace(subject, workload=with_load(subject.workload, shape, values if slo else values[-1:]))
+
+
+def _is_better(check: Confirmation) -> bool:
+    if check.winner is None or check.start is None:
+        return check.winner is not None
+    return check.low is not None and check.low > 1
+
+
+def _remarks(score: Score, slo: Slo | None) -> str:
+    if not score.point:
+        return "misses the SLO"
+    return ", ".join([f"at {score.point.load}"] * bool(slo) + ["suspect"] * score.point.suspect)
+
+
+def _cause(problem: str) -> str:
+    """Without the remedy, which is for whoever set the value."""
+    return problem.partition(". ")[0]

@@ -1,0 +1,42 @@
+"""Stores what tuning found, and writes the winners as an inventory."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from vllm_fleet.agent.files import write_atomically, write_json
+from vllm_fleet.results.discover import TUNED_FILE
+from vllm_fleet.results.load import load_results
+from vllm_fleet.results.tuning import Tuning
+
+_HEADER = "# Written by vllm-fleet tune. Name it after your inventory: -i inventory/hosts.yml -i tuned.yml\n"
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        """Ansible would take braces in a user's flag for a template."""
+        if any(opening in text for opening in ("{{", "{%", "{#")):
+            return self.represent_scalar("!unsafe", text, style='"')
+        return self.represent_str(text)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
+def store_tuning(host_folder: Path, tuning: Tuning) -> None:
+    write_json(host_folder / f"tuning-{tuning.model}.json", tuning.model_dump())
+
+
+def write_tuned_inventory(study_folder: Path, earlier: dict[str, dict[str, Any]]) -> Path | None:
+    """From every tuning in the folder, so that one host or model at a time adds up. `earlier` is by host."""
+    hosts: dict[str, Any] = {}
+    for tuning in load_results([study_folder]).tunings:
+        if tuning.verdict != "failed":
+            models = hosts.setdefault(tuning.host, {"fleet_tuned": dict(earlier.get(tuning.host, {}))})["fleet_tuned"]
+            models[tuning.model] = tuning.settings
+    if not hosts:
+        return None
+    text = yaml.dump({"all": {"hosts": hosts}}, Dumper=_Dumper, allow_unicode=True)
+    write_atomically(study_folder / TUNED_FILE, (_HEADER + text).encode())
+    return study_folder / TUNED_FILE

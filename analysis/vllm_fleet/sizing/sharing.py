@@ -1,0 +1,76 @@
+"""Several servers on one host: cores of their own, and memory that adds up."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from vllm_fleet.cpulists import format_cpu_list, parse_cpu_list
+from vllm_fleet.errors import FleetError
+from vllm_fleet.sizing.binding import listed_ranks
+from vllm_fleet.sizing.host import GIB, Core, Host, Node
+from vllm_fleet.sizing.layout import Layout
+from vllm_fleet.sizing.memory import name_place, usable_bytes
+from vllm_fleet.study.settings import Settings
+
+
+def share_cores(host: Host, settings: Mapping[str, Settings], cores: Mapping[str, int]) -> dict[str, Host]:
+    """Each server's part of the host: the CPUs that it lists, else the cores that it asks for, else an equal share."""
+    if len(settings) == 1 and not cores:
+        return dict.fromkeys(settings, host)
+    free = [core for node in host.usable_nodes for core in node.cores]
+    shares = _listed_shares(free, settings)
+    free = [core for core in free if all(core not in share for share in shares.values())]
+    counts = {name: cores[name] for name in settings if name in cores and name not in shares}
+    flexible = [name for name in settings if name not in shares and name not in counts]
+    left = len(free) - sum(counts.values())
+    if left < len(flexible):
+        raise FleetError(
+            f"fleet_serve: the servers need {len(free) - left + len(flexible)} cores beside those in CPU lists, and "
+            f"the host has {len(free)}. Lower their cores, or serve fewer here."
+        )
+    counts |= {name: (left + place) // len(flexible) for place, name in enumerate(flexible)}
+    for name in (name for name in settings if name in counts):
+        shares[name], free = free[: counts[name]], free[counts[name] :]
+    return {name: _part(host, set(shares[name])) for name in settings}
+
+
+def memory_sum_problems(host: Host, layouts: Mapping[str, Layout]) -> list[str]:
+    places: list[Node | Host] = [host, *host.usable_nodes]
+    for place in places:
+        needs = {
+            name: (layout.memory_gib_per_rank or layout.kv_cache_gib or 0) * ranks
+            for name, layout in layouts.items()
+            if (ranks := layout.rank_nodes.count(place.id) if isinstance(place, Node) else len(layout.rank_nodes))
+        }
+        if sum(needs.values()) * GIB > usable_bytes(place) and len(needs) > 1:
+            parts = ", ".join(f"{name} {gib:.1f}" for name, gib in needs.items())
+            return [
+                f"Together the servers need {sum(needs.values()):.1f} GiB of memory ({parts}), and {name_place(place)} "
+                f"leaves them {usable_bytes(place) / GIB:.1f}. Lower their kv_cache_gib, or serve fewer here."
+            ]
+    return []
+
+
+def _listed_shares(cores: list[Core], settings: Mapping[str, Settings]) -> dict[str, list[Core]]:
+    shares: dict[str, list[Core]] = {}
+    for name, own in settings.items():
+        if own.omp_threads_bind in ("vllm", "nobind"):
+            raise FleetError(
+                f"fleet_serve: {name} has omp_threads_bind {own.omp_threads_bind}, so it would take any core. "
+                "Set that to auto, or list its CPUs."
+            )
+        if listed_ranks(own):
+            cpus = set(parse_cpu_list(own.omp_threads_bind.replace("|", ",")))
+            mine = [core for core in cores if cpus.intersection(core)]
+            for other, theirs in shares.items():
+                if both := [core[0] for core in mine if core in theirs]:
+                    raise FleetError(
+                        f"fleet_serve: {other} and {name} both list the cores of CPUs {format_cpu_list(both)}. "
+                        "Give each its own omp_threads_bind, or set it to auto."
+                    )
+            shares[name] = mine
+    return shares
+
+
+def _part(host: Host, cores: set[Core]) -> Host:
+    nodes = (replace(node, cores=tuple(core for core in node.cores if core in cores)) for node in host.nodes)
+    return replace(host, nodes=tuple(nodes))

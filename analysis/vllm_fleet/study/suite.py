@@ -1,0 +1,180 @@
+"""Reads a serving-tests matrix of vLLM's benchmark suite as a preset."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from vllm_fleet.errors import FleetError
+from vllm_fleet.study.knobs import flag_words
+from vllm_fleet.study.settings import OWNED
+from vllm_fleet.study.workloads import SHAREGPT_URL
+from vllm_fleet.textfiles import read_text
+
+_CLIENT_KEYS = {
+    "num-prompts": "prompts",
+    "num-warmups": "warmups",
+    "random-input-len": "input_tokens",
+    "random-output-len": "output_tokens",
+    "sharegpt-output-len": "output_tokens",
+    **{key: key.replace("-", "_") for key in ("temperature", "top-p", "top-k", "seed")},
+}
+_CLIENT_KEYS_HANDLED = {"model", "backend", "endpoint", "dataset-name", "dataset-path", "ignore-eos"}
+_GENERATING_BACKENDS = ("vllm", "openai", "openai-chat")
+_OURS_TO_SET = ("--host", "--port", "--served-model-name", "--disable-log-stats")
+
+
+class _Test(BaseModel):
+    test_name: str = ""
+    qps_list: list[float] = [float("inf")]
+    max_concurrency_list: list[int] = []
+    server_environment_variables: dict[str, Any] = {}
+    server_parameters: dict[str, Any] = {}
+    client_parameters: dict[str, Any] = {}
+
+
+class _Matrix(BaseModel):
+    defaults: _Test = _Test()
+    tests: list[_Test]
+
+
+@dataclass
+class Suite:
+    values: dict[str, Any] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+def read_suite(source: str) -> Suite:
+    path, suite = Path(source).expanduser(), Suite()
+    tests = []
+    for test in _read_tests(path):
+        if why := _why_unsupported(test):
+            suite.warnings.append(f"{test.test_name} is left out: {why}.")
+        else:
+            tests.append(test)
+    if not tests:
+        raise FleetError(" ".join([f"fleet_suite: {path} has no test of text generation.", *suite.warnings[:3]]))
+    settings = [_settings(test, suite.warnings) for test in tests]
+    # What all tests share is an ordinary variable, which the user's own can replace.
+    common = {key: value for key, value in settings[0].items() if all(each.get(key) == value for each in settings)}
+    models, variants, workloads = dict[str, Any](), dict[str, Any](), dict[str, Any]()
+    servers: dict[str, list[str]] = {}
+    for test, own in zip(tests, settings, strict=True):
+        model_id = str(test.server_parameters["model"])
+        model = _add(models, model_id.rstrip("/").rpartition("/")[2], {"id": model_id})
+        variant = {key: value for key, value in own.items() if key not in common}
+        tp = variant.get("tensor_parallel_size")
+        variant_name = _add(variants, f"tp{tp}" if tp else "settings" if variant else "default", variant)
+        workload = _workload(test, suite.warnings)
+        lengths = [str(workload[key]) for key in ("input_tokens", "output_tokens") if key in workload]
+        name = _add(workloads, "-".join([workload["dataset"], *lengths]), workload)
+        servers.setdefault(name, []).append(f"{model}-{variant_name}")
+    suite.values = common | {
+        "study": _as_name(path.stem),
+        "restart": "repeat",
+        "models": models,
+        "variants": variants,
+        "workloads": {name: each | {"servers": sorted(set(servers[name]))} for name, each in workloads.items()},
+    }
+    suite.warnings = list(dict.fromkeys(suite.warnings))
+    return suite
+
+
+def _read_tests(path: Path) -> list[_Test]:
+    remedy = "Give one of vLLM's serving-tests-*.json files."
+    try:
+        document = json.loads(read_text(path))
+        matrix = _Matrix.model_validate({"tests": document} if isinstance(document, list) else document)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise FleetError(f"fleet_suite: {path}: {'.'.join(map(str, first['loc']))}: {first['msg']}. {remedy}") from None
+    except (ValueError, RecursionError) as error:
+        raise FleetError(f"fleet_suite: {path} is not JSON ({error}). {remedy}") from None
+    tests = []
+    for test in matrix.tests:
+        merged = matrix.defaults.model_dump() | test.model_dump(exclude_unset=True)
+        merged["server_environment_variables"] = (
+            matrix.defaults.server_environment_variables | test.server_environment_variables
+        )
+        for part in ("server_parameters", "client_parameters"):
+            pairs = [*getattr(matrix.defaults, part).items(), *getattr(test, part).items()]
+            merged[part] = {key.replace("_", "-"): value for key, value in pairs}
+        tests.append(_Test.model_validate(merged))
+    return tests
+
+
+def _why_unsupported(test: _Test) -> str | None:
+    client = test.client_parameters
+    if "model" not in test.server_parameters:
+        return "it names no model"
+    if client.get("backend", "vllm") not in _GENERATING_BACKENDS:
+        return f"the backend {client['backend']} does not generate text"
+    if client.get("dataset-name", "random") not in ("random", "sharegpt"):
+        return f"the dataset {client['dataset-name']} is neither random nor sharegpt"
+    if unknown := sorted(client.keys() - _CLIENT_KEYS.keys() - _CLIENT_KEYS_HANDLED):
+        return f"a workload cannot express {', '.join(unknown)}"
+    return None
+
+
+def _settings(test: _Test, warnings: list[str]) -> dict[str, Any]:
+    # Without the flags, vLLM runs one rank; `auto` here would measure something else.
+    settings: dict[str, Any] = {"tensor_parallel_size": 1, "data_parallel_size": 1, "extra_args": [], "extra_env": {}}
+    for key, value in test.server_parameters.items():
+        flag = f"--{key}"
+        if flag in _OURS_TO_SET:
+            warnings.append(f"The suite's {flag} is left out, because measuring depends on it.")
+        elif flag == "--enforce-eager":
+            settings["enforce_eager"] = value in ("", True)
+        elif flag in OWNED:
+            settings[OWNED[flag]] = value
+        elif key != "model":
+            settings["extra_args"] += flag_words(flag, value)
+    for name, value in test.server_environment_variables.items():
+        if name == "LD_PRELOAD":
+            settings["preload"] = str(value).split(":")
+        elif name in OWNED:
+            settings[OWNED[name]] = "vllm" if value == "auto" else value
+        else:
+            settings["extra_env"][name] = value
+    return settings
+
+
+def _workload(test: _Test, warnings: list[str]) -> dict[str, Any]:
+    client = test.client_parameters
+    workload: dict[str, Any] = {"dataset": client.get("dataset-name", "random"), "prompts": 1000, "temperature": None}
+    if workload["dataset"] == "random":
+        workload |= {"input_tokens": 1024, "output_tokens": 128}
+    else:
+        workload["natural_stop"] = "ignore-eos" not in client
+        if (source := str(client.get("dataset-path", ""))) and Path(source).name != Path(SHAREGPT_URL).name:
+            workload["source"] = source
+        warnings.append(
+            "ShareGPT prompts go to the chat endpoint, and replies have the workload's output_tokens, not the "
+            "dataset's lengths: these figures do not compare with the suite's own."
+        )
+    workload |= {ours: client[theirs] for theirs, ours in _CLIENT_KEYS.items() if theirs in client}
+    rates = [rate for rate in test.qps_list if rate != float("inf")]
+    if rates and test.max_concurrency_list:
+        warnings.append("Arrival rates run without the suite's cap on concurrency.")
+    if len(rates) < len(test.qps_list):
+        caps = test.max_concurrency_list
+        workload |= {"concurrency": caps} if caps else {"burst": workload["prompts"]}
+    return workload | {"rate": rates}
+
+
+def _add(named: dict[str, Any], name: str, entry: dict[str, Any]) -> str:
+    """The name of an equal entry, or a new one."""
+    for known, other in named.items():
+        if other == entry:
+            return known
+    name = _as_name(name)
+    name = f"{name}-{len(named) + 1}" if name in named else name
+    named[name] = entry
+    return name
+
+
+def _as_name(text: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", text, flags=re.ASCII).strip("-._")[:56] or "suite"

@@ -1,0 +1,189 @@
+"""What a model consists of, read from its folder or from the hub."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import http.client
+import json
+import os
+import re
+import ssl
+import urllib.error
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urljoin, urlsplit
+
+MIB = 2**20
+HUB_TIMEOUT_SECONDS = 10
+COMPLETE_MARKER = ".fleet-model.json"
+# Python files are for --trust-remote-code; vLLM runs none without it.
+SUPPORT_FILE = re.compile(
+    r"((generation_|tokenizer_|(video_)?(pre)?processor_|hf_quant_|quant(ize|ization)?_)?config|tokenizer|tekken"
+    r"|special_tokens_map|added_tokens|vocab|chat_template)\.json|(merges|vocab)\.txt"
+    r"|[^/]+\.(model(\.v\d+)?|tiktoken|jinja|py)|additional_chat_templates/[^/]+\.jinja"
+)
+
+
+class ModelError(Exception):
+    """Its arguments are the kind (gated, missing or unreachable) and the detail."""
+
+
+def weight_files(names: list[str]) -> list[str]:
+    top = [name for name in names if "/" not in name]
+    weights = [name for name in top if name.endswith(".safetensors")]
+    weights = weights or [name for name in top if re.fullmatch(r"(pytorch_)?model.*\.bin", name)]
+    # Repositories hold the same weights again as consolidated.safetensors or model.fp16.safetensors.
+    usual = [name for name in weights if re.fullmatch(r"(pytorch_)?model([-.]\d+.*)?\.(safetensors|bin)", name)]
+    return usual or [name for name in weights if not name.startswith("consolidated")] or weights
+
+
+def describe_model(config: bytes, sizes: dict[str, int], with_weights: bool) -> dict[str, Any]:
+    weights = weight_files(sorted(sizes)) if with_weights else []
+    if with_weights and not weights:
+        raise ModelError("missing", "it has no safetensors or .bin weights")
+    try:
+        parsed = json.loads(config)
+    except ValueError:
+        parsed = None
+    if not isinstance(parsed, dict):
+        raise ModelError("missing", "its config.json is not a JSON object")
+    index = {
+        "model.safetensors.index.json" if name.endswith("tensors") else "pytorch_model.bin.index.json"
+        for name in weights
+    }
+    files = sorted({*weights, *(name for name in sizes if name in index or SUPPORT_FILE.fullmatch(name))})
+    return {
+        "config": parsed,
+        "weights_bytes": sum(sizes[name] for name in weights),
+        "download_bytes": sum(sizes[name] for name in files),
+        "files": files,
+        "checksums": {},
+        "error": None,
+    }
+
+
+def folder_model(folder: Path, revision: str | None, with_weights: bool) -> dict[str, Any]:
+    try:
+        config = (folder / "config.json").read_bytes()
+        paths = [*folder.iterdir(), *folder.glob("additional_chat_templates/*")]
+        sizes = {str(path.relative_to(folder)): path.stat().st_size for path in paths if path.is_file()}
+        model = describe_model(config, sizes, with_weights)
+        revision = revision or fingerprint(folder, {name: sizes[name] for name in model["files"]})
+        return {**model, "revision": revision, "present": True, "download_bytes": 0}
+    except OSError as error:
+        raise ModelError("missing", f"{error.filename}: {error.strerror}") from None
+
+
+def fingerprint(folder: Path, sizes: dict[str, int]) -> str:
+    """Tells checkpoints apart without reading tens of gigabytes."""
+    digest = hashlib.sha256(json.dumps(sizes, sort_keys=True).encode())
+    for name in sorted(sizes):
+        with (folder / name).open("rb") as file:
+            digest.update(file.read(MIB))
+            file.seek(max(sizes[name] - MIB, 0))
+            digest.update(file.read(MIB))
+    return f"local-{digest.hexdigest()[:16]}"
+
+
+class KeepRedirects(urllib.request.HTTPRedirectHandler):
+    """urllib would follow a redirect to any host with the token still attached."""
+
+    def redirect_request(self, *args: Any, **kwargs: Any) -> None:
+        return None
+
+
+class Hub:
+    def __init__(self, token: str | None) -> None:
+        self.endpoint = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
+        self.token = (token or "").strip()
+
+    def get(self, url: str) -> tuple[bytes, str | None]:
+        """The body, and the next page's URL."""
+        try:
+            bundle = os.environ.get("SSL_CERT_FILE") or os.environ.get("REQUESTS_CA_BUNDLE")
+            https = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=bundle or None))
+            return self._follow(urllib.request.build_opener(KeepRedirects, https), url)
+        except (OSError, http.client.HTTPException) as error:
+            raise ModelError("unreachable", f"{urlsplit(url).hostname}: {getattr(error, 'reason', error)}") from None
+
+    def _follow(self, opener: urllib.request.OpenerDirector, url: str) -> tuple[bytes, str | None]:
+        for _ in range(6):
+            if urlsplit(url).scheme not in ("http", "https"):
+                raise ModelError("unreachable", "the hub's address does not start with https://")
+            trusted = self.token and urlsplit(url)[:2] == urlsplit(self.endpoint)[:2]
+            request = urllib.request.Request(url, headers={"Authorization": f"Bearer {self.token}"} if trusted else {})
+            try:
+                with opener.open(request, timeout=HUB_TIMEOUT_SECONDS) as response:
+                    following = re.search(r'<([^>]+)>;\s*rel="next"', response.headers.get("Link", ""))
+                    return response.read(64 * MIB), urljoin(url, following[1]) if following else None
+            except urllib.error.HTTPError as error:
+                error.close()
+                if error.code not in (301, 302, 303, 307, 308):
+                    raise self._refusal(error) from None
+                url = urljoin(url, error.headers.get("Location", ""))
+        raise ModelError("unreachable", "the hub redirects without end")
+
+    def _refusal(self, error: urllib.error.HTTPError) -> ModelError:
+        code = error.headers.get("X-Error-Code", "")
+        detail = f"HTTP {error.code} {code}".strip() + ("" if self.token else ", without a token")
+        # Without a token the hub answers 401 for a repository that does not exist, too.
+        unknown = error.code == 401 and not self.token and code != "GatedRepo" and "/api/models/" in error.url
+        if error.code == 404 or code.endswith("NotFound") or unknown:
+            return ModelError("missing", detail)
+        return ModelError("gated" if error.code in (401, 403) else "unreachable", detail)
+
+    def model(self, model_id: str, revision: str, with_weights: bool) -> dict[str, Any]:
+        api = f"{self.endpoint}/api/models/{quote(model_id)}"
+        listed: list[dict[str, Any]] = []
+        try:
+            sha = json.loads(self.get(f"{api}/revision/{quote(revision, safe='')}")[0])["sha"]
+            page: str | None = f"{api}/tree/{quote(sha)}?recursive=true"
+            seen = set()
+            while page and page not in seen:
+                seen.add(page)
+                body, page = self.get(page)
+                listed += [item for item in json.loads(body) if item["type"] == "file"]
+            sizes = {item["path"]: int(item["size"]) for item in listed}
+            large = {item["path"]: item["lfs"]["oid"] for item in listed if item.get("lfs")}
+            config = self.get(f"{self.endpoint}/{quote(model_id)}/resolve/{quote(sha)}/config.json")[0]
+        except (ValueError, LookupError, TypeError):
+            # The exception's own text could quote the token.
+            raise ModelError("unreachable", "the answer is not a model hub's, or the token is malformed") from None
+        model = describe_model(config, sizes, with_weights)
+        # The hub masks the checksums of a gated model with asterisks.
+        checksums = {name: large[name] for name in model["files"] if re.fullmatch("[0-9a-f]{64}", large.get(name, ""))}
+        return {**model, "revision": sha, "present": False, "checksums": checksums}
+
+
+def downloaded_revision(model: dict[str, Any]) -> str | None:
+    """The commit in the model's folder, if the download finished and is of this model."""
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+        marker = json.loads(Path(model["path"], COMPLETE_MARKER).read_bytes())
+        pinned = re.fullmatch(r"[0-9a-f]{40}", model.get("revision") or "")
+        if marker["id"] == model["id"] and (not pinned or pinned[0] == marker["revision"]):
+            return str(marker["revision"])
+    return None
+
+
+def model_facts(model: dict[str, Any], hub: Hub | None) -> dict[str, Any]:
+    with_weights = model.get("weights", True)
+    try:
+        if model["id"].startswith("/"):
+            return folder_model(Path(model["id"]), None, with_weights)
+        if revision := downloaded_revision(model):
+            return folder_model(Path(model["path"]), revision, with_weights)
+        if hub is None:
+            raise ModelError("unreachable", "the network is closed")
+        return hub.model(model["id"], str(model.get("revision") or "main"), with_weights)
+    except ModelError as error:
+        unknown = dict.fromkeys(("config", "revision", "weights_bytes", "download_bytes"))
+        return {**unknown, "files": [], "present": False, "error": {"kind": error.args[0], "detail": error.args[1]}}
+
+
+def facts_of_models(models: list[dict[str, Any]], hub: Hub | None) -> dict[str, Any]:
+    # In parallel, so that a hub out of reach costs one time-out and not one for each model.
+    with ThreadPoolExecutor(8) as pool:
+        return dict(pool.map(lambda model: (model["name"], model_facts(model, hub)), models))
