@@ -32,8 +32,23 @@ class Host:
     folder: Path
 
     @property
+    def closed(self):
+        """It has a network of its own, whose only link leads to this machine and no further."""
+        return (self.folder / "closed").exists()
+
+    @property
     def address(self):
-        return f"127.86.0.{self.slot}"
+        return f"10.86.{self.slot}.2" if self.closed else f"127.86.0.{self.slot}"
+
+    def close_network(self):
+        (self.folder / "closed").touch()
+        name = self._machine
+        run("ip", "netns", "add", name)
+        run("ip", "link", "add", name, "type", "veth", "peer", "name", "eth0", "netns", name)
+        run("ip", "address", "add", f"10.86.{self.slot}.1/30", "dev", name)
+        run("ip", "-netns", name, "address", "add", f"{self.address}/30", "dev", "eth0")
+        for device in (["link", "set", name], *(["-netns", name, "link", "set", each] for each in ("eth0", "lo"))):
+            run("ip", *device, "up")
 
     @property
     def first_port(self):
@@ -90,6 +105,9 @@ class Host:
         nspawn = ["systemd-nspawn", f"--directory={self.root}", f"--machine={self._machine}", f"--hostname={self.name}"]
         nspawn += ["--register=no", "--keep-unit", "--boot", "--console=passive", "--resolv-conf=off"]
         nspawn += ["--link-journal=no", f"--bind-ro={python_tree()}:{PYTHON_PREFIX}"]
+        nspawn += [f"--network-namespace-path=/run/netns/{self._machine}"] * self.closed
+        # For containers inside it.
+        nspawn += ["--system-call-filter=@keyring bpf"]
         with (self.folder / "nspawn.log").open("a") as log:
             argv = ["setsid", "--fork", "sh", "-ec", f'{enter}exec "$@"', "sh", *nspawn]
             subprocess.run(argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd="/", check=True)
@@ -130,7 +148,7 @@ class Host:
     def run(self, *argv, **options):
         """Run a command on the host as root. It needs no SSH, so it works while the link is cut."""
         environment = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
-        enter = ["nsenter", f"--target={self._init()}", "--mount", "--pid", "--uts", "--ipc"]
+        enter = ["nsenter", f"--target={self._init()}", "--mount", "--pid", "--uts", "--ipc", "--net"]
         return run(*enter, *argv, env=environment, **options)
 
     def stop(self, clean=False):
@@ -161,6 +179,8 @@ class Host:
     def remove(self):
         self.mend_link()
         self.stop()
+        if self.closed and Path("/run/netns", self._machine).exists():
+            run("ip", "netns", "delete", self._machine)
         if self.root.is_mount():
             run("umount", self.root)
         shutil.rmtree(self.folder)

@@ -37,7 +37,7 @@ class Lab:
         claim.rename(host.folder / "owner")
         return host
 
-    def up(self, names, bare=()):
+    def up(self, names, bare=(), closed=()):
         """Boot these hosts, creating the new ones. Those in `bare` lack the OS packages that provisioning installs."""
         self.folder.mkdir(parents=True, exist_ok=True)
         key = self.folder / "key"
@@ -48,6 +48,8 @@ class Lab:
                 tree = bare_tree() if name in bare else stocked_tree()
                 with locked("slots"):
                     host = self._claim(name)
+                if name in closed:
+                    host.close_network()
                 host.create(tree, key.with_suffix(".pub").read_text())
             if not self[name].pids():
                 self[name].boot()

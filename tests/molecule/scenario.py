@@ -25,7 +25,11 @@ _VOLATILE = re.compile(r"var/(log|tmp|lib/(systemd|wtmpdb|lastlog))(/|$)|(root|h
 
 def controller_environment():
     """This environment's tools come first, and the user's own token and Ansible settings stay out."""
-    kept = {name: value for name, value in os.environ.items() if not name.startswith(("ANSIBLE_", "HF_TOKEN"))}
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("ANSIBLE_", "HF_TOKEN", "FLEET_API_KEY"))
+    }
     return kept | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
 
 
@@ -49,9 +53,10 @@ class Scenario(Lab):
         self.logs = self.folder / "logs"
 
     def create(self, groups):
-        """Boot the hosts of an inventory. Those with `lab_bare` lack the OS packages that provisioning installs."""
+        """Boot an inventory's hosts. `lab_bare` ones lack the OS packages, and `lab_closed` ones the internet."""
         hosts = {name: values or {} for group in groups.values() for name, values in group["hosts"].items()}
-        self.up(hosts, bare=[name for name, values in hosts.items() if values.get("lab_bare")])
+        bare, closed = ([name for name in hosts if hosts[name].get(flag)] for flag in ("lab_bare", "lab_closed"))
+        self.up(hosts, bare, closed)
         wheel = write_wheel(self.folder)
         variables = {
             "lab_standin": str(wheel),
@@ -59,6 +64,7 @@ class Scenario(Lab):
             "lab_sharegpt": str(write_sharegpt(self.folder / "sharegpt.json")),
             "lab_model": "/srv/tiny-llama",
             "fleet_results_dir": str(self.results),
+            "fleet_cache_dir": str(self.folder / "cache"),
             "fleet_download_env": DOWNLOAD_ENV,
         }
         inventory = {"all": {"hosts": self.host_variables(), "vars": variables}, **groups}

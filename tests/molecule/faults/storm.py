@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.molecule.faults.hub import MODEL, TOKEN, gated_hub
 from tests.molecule.faults.watch import Watch
+from tests.molecule.hub import MODEL, TOKEN, gated_hub
 from tests.molecule.scenario import DOWNLOAD_ENV, Command
 from tests.molecule.stored import ROOT
 from tests.standin.files import write_model

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.molecule.faults.hub import COMMIT, TOKEN
 from tests.molecule.faults.storm import STUDY
+from tests.molecule.hub import COMMIT, TOKEN
 from tests.molecule.stored import ROOT, runs_in
 
 

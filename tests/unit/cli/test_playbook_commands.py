@@ -1,22 +1,9 @@
 """The commands that drive playbooks, on this machine, without root or systemd."""
 
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
-
-
-@pytest.fixture
-def fleet(local_host):
-    def run(*arguments):
-        host = {"ansible_connection": "local", "ansible_python_interpreter": sys.executable} | local_host.variables
-        (local_host.folder / "hosts.json").write_text(json.dumps({"all": {"hosts": {"here": host}}}))
-        argv = [Path(sys.executable).with_name("vllm-fleet"), *arguments, "-i", "hosts.json"]
-        return subprocess.run(argv, cwd=local_host.folder, capture_output=True, text=True)
-
-    return run
 
 
 def test_plan_changes_nothing_and_run_does_what_it_showed(fleet, local_host):
@@ -49,3 +36,12 @@ def test_a_typo_is_bad_input_and_touches_no_host(fleet, local_host):
 def test_a_limit_that_matches_nothing_is_bad_input(fleet):
     done = fleet("status", "-l", "nobody")
     assert (done.returncode, "No host was selected" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_study_files_from_windows_read_like_clean_ones(fleet, local_host, encoding):
+    (local_host.folder / "group_vars").mkdir()
+    for name, text in {"group_vars/all.yml": "fleet_repeats: 3\n", "more.yml": "fleet_dtype: float16\n"}.items():
+        (local_host.folder / name).write_text(text, encoding=encoding, newline="\r\n")
+    (host,) = json.loads(fleet("plan", "--json", "-e", "@more.yml").stdout)
+    assert (host["runs"], host["servers"][0]["settings"]["dtype"]) == (3, "float16")

@@ -17,29 +17,31 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         files = self.server.files
-        listing = [{"type": "file", "path": name, "size": len(content)} for name, content in files.items()]
+        self.server.requests.append(self.path)
+        listing = [
+            {"type": "file", "path": name, "size": len(content), "lfs": {"oid": hashlib.sha256(content).hexdigest()}}
+            for name, content in files.items()
+        ]
         pages = {f"/{MODEL}/resolve/{COMMIT}/{name}": content for name, content in files.items()}
         pages[f"/api/models/{MODEL}/revision/main"] = json.dumps({"sha": COMMIT}).encode()
         pages[f"/api/models/{MODEL}/tree/{COMMIT}"] = json.dumps(listing).encode()
-        page = pages.get(self.path.partition("?")[0])
-        status = 401 if self.headers["Authorization"] != f"Bearer {TOKEN}" else 404 if page is None else 200
+        path = self.path.partition("?")[0]
+        page = (pages | self.server.public).get(path)
+        allowed = path in self.server.public or self.headers["Authorization"] == f"Bearer {TOKEN}"
+        status = 401 if not allowed else 404 if page is None else 200
         body = page if status == 200 else b""
         self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
-        self.send_header("ETag", f'"{hashlib.sha256(body).hexdigest()}"')
-        self.send_header("X-Repo-Commit", COMMIT)
         self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body)
-
-    do_HEAD = do_GET
+        self.wfile.write(body)
 
 
 @contextmanager
-def gated_hub(model_folder):
-    """Yields the value for HF_ENDPOINT."""
+def gated_hub(model_folder, public=None, requests=None):
+    """Yields its URL. `public` has more pages by path, and `requests` collects the paths that were asked for."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.files = {file.name: file.read_bytes() for file in model_folder.iterdir()}
+        server.public, server.requests = public or {}, [] if requests is None else requests
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"

@@ -1,0 +1,1 @@
+"""The playbooks on an emulated aarch64 host: `make test-arm`."""

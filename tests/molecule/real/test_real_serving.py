@@ -1,0 +1,58 @@
+"""Real vLLM, left running behind a key."""
+
+import http.client
+import json
+import re
+
+import pytest
+from vllm_fleet.agent.api import Endpoint
+
+from tests.molecule.stored import ROOT, runs_in
+
+KEY = "dummy-key-that-must-not-be-shown"
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+STREAM = f"""
+import sys, openai
+client = openai.OpenAI(base_url=sys.argv[1] + "/v1", api_key=sys.stdin.read())
+question = [{{"role": "user", "content": "Count to ten."}}]
+options = dict(max_tokens=8, temperature=0, stream=True)
+for chunk in client.chat.completions.create(model="{MODEL}", messages=question, **options):
+    print(repr(chunk.choices[0].delta.content))
+"""
+
+
+@pytest.fixture(scope="module")
+def url(lab):
+    host = lab["real"]
+    lab.fleet("serve", "real", listen="0.0.0.0", api_key=KEY).finish()
+    yield f"http://{host.address}:{host.first_port}"
+    lab.fleet("serve", "real", "--remove").finish()
+
+
+def test_the_official_client_streams_a_reply_with_the_key(lab, url):
+    (python,) = lab["real"].run("sh", "-c", f"ls {ROOT}/builds/*/venv/bin/python").split()
+    pieces = lab["real"].run(python, "-c", STREAM, url, input=KEY).splitlines()
+    assert sum(bool(re.search(r"\w", piece)) for piece in pieces) > 2
+    assert KEY not in lab["real"].run("journalctl", "--all") + str(lab["real"].processes())
+
+
+def test_every_route_but_the_health_check_is_refused_without_it(url):
+    listed = json.loads(Endpoint(url, KEY).request("/openapi.json", timeout=60)[1])["paths"]
+    assert {"/invocations", "/tokenize", "/metrics", "/v1/chat/completions"} <= listed.keys()
+    routes = [(method.upper(), path) for path, methods in listed.items() for method in [*methods, "options"]]
+    answered = {}
+    for method, path in [*routes, ("GET", "/docs"), ("GET", "/openapi.json")]:
+        connection = http.client.HTTPConnection(url.removeprefix("http://"), timeout=30)
+        connection.request(method, re.sub(r"\{.*?\}", "x", path), "{}", {"Content-Type": "application/json"})
+        if (status := connection.getresponse().status) != 401:
+            answered[method, path] = status
+        connection.close()
+    assert answered == {("GET", "/health"): 200}
+
+
+def test_it_can_be_measured_by_its_url(lab, url):
+    lab.fleet("run", "real", study="by-url", url=url, api_key=KEY).finish()
+    runs = runs_in(lab.results / "by-url/real")
+    assert [(run.record["status"], run.record["evidence"]["prefix_cache_hits"]) for run in runs] == [("valid", 0)] * 2
+    assert (runs[0].record["build"]["version"][:6], runs[0].record["host"]["cpu"]) == ("0.31.0", None)
+    assert not [name for run in runs for name, content in run.files.items() if KEY.encode() in content]

@@ -1,0 +1,115 @@
+"""Two hosts that each serve two models. The tests run in order, each on what the one before left."""
+
+import json
+import os
+import signal
+
+import pytest
+from vllm_fleet.agent.api import Endpoint
+
+from tests.hosts.host import wait_until
+from tests.molecule.stored import ROOT, runs_in
+from tests.standin.files import sha256, write_wheel
+
+KEY = 'dummy-key-$HOME-%i-"that"-must-not-be-shown'
+MODELS = ("tiny", "other")
+TINY = "vllm-fleet-serving-tiny.service"
+
+
+def endpoint(host, model="tiny", key=None, address="127.0.0.1"):
+    return Endpoint(f"http://{address}:{host.first_port + MODELS.index(model)}", key)
+
+
+def answers(host, model="tiny", **where):
+    chat = {"model": model, "messages": [{"role": "user", "content": "w1"}]}
+    return endpoint(host, model, **where).request("/v1/chat/completions", chat, timeout=10)[0] == 200
+
+
+def main_pid(host):
+    return host.run("systemctl", "show", "--value", "--property=MainPID", TINY)
+
+
+def states(command):
+    return {host["host"]: host["state"] for host in json.loads(command.stdout)}
+
+
+def test_servers_whose_sum_is_too_large_change_nothing(lab):
+    half = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2**31
+    assert "Together the servers need" in lab.fleet("serve", "measured", kv_cache_gib=half).finish(1).output
+    assert lab.changes_since_boot("first") == []
+
+
+def test_each_model_gets_its_own_port_and_core_on_loopback_and_a_rerun_changes_nothing(lab):
+    assert states(lab.fleet("serve", "measured", "--json").finish()) == {"first": "changed", "second": "changed"}
+    host = lab["first"]
+    assert all(answers(each, model) for each in lab.hosts.values() for model in MODELS)
+    assert not answers(host, address=host.address)
+    one, two = (os.sched_getaffinity(pid) for pid, (name, _) in host.processes().items() if name == "VLLM::Worker")
+    assert one.isdisjoint(two)
+    before = main_pid(host)
+    assert "changed=0" in lab.start(["ansible-playbook", "playbooks/serve.yml"], "first", {}).finish().output
+    assert main_pid(host) == before
+
+
+@pytest.mark.parametrize("victim", ["vllm", "VLLM::Worker"])
+def test_a_killed_server_returns(lab, victim):
+    host, before = lab["first"], main_pid(lab["first"])
+    for pid in (pid for pid, (name, _) in host.processes().items() if name == victim):
+        os.kill(pid, signal.SIGKILL)
+    wait_until(lambda: main_pid(host) != before and all(answers(host, model) for model in MODELS), "the servers")
+
+
+def test_a_bad_upgrade_is_undone_and_goes_no_further(lab, tmp_path):
+    wheel, untouched = write_wheel(tmp_path, "0.32.0"), main_pid(lab["second"])
+    upgrade = {"vllm_source": str(wheel), "vllm_sha256": sha256(wheel)}
+    # It starts and is healthy, but cannot complete.
+    command = lab.fleet("serve", "measured", "--json", extra_env={"STANDIN_FAIL_EVERY": 1}, **upgrade).finish(1)
+    assert states(command) == {"first": "failed", "second": "not reached"}
+    assert "first chat completion failed" in command.output
+    assert "The previous servers are back" in command.output
+    assert main_pid(lab["second"]) == untouched
+    lab["first"].reboot()
+    wait_until(lambda: all(answers(lab["first"], model) for model in MODELS), "the servers after a reboot")
+    assert endpoint(lab["first"]).version() == "0.31.0"
+
+    both = lab.fleet("serve", "measured", "--json", "--batch", "2", extra_env={"STANDIN_CRASH": "x"}).finish(1)
+    assert states(both) == {"first": "failed", "second": "failed"}
+    lab.fleet("serve", "measured", **upgrade).finish()
+    assert [endpoint(host).version() for host in lab.hosts.values()] == ["0.32.0"] * 2
+
+
+def test_a_study_refuses_a_serving_host_or_brings_its_servers_back(lab):
+    host, before = lab["first"], main_pid(lab["first"])
+    assert "--pause-serving" in lab.fleet("run", "first", "--model", "tiny").finish(1).output
+    assert main_pid(host) == before
+    lab.fleet("run", "first", "--model", "tiny", "--pause-serving").finish()
+    assert [run.sound for run in runs_in(lab.results / "default/first")] == [True]
+    wait_until(lambda: all(answers(host, model) for model in MODELS), "the servers")
+    assert (endpoint(host).version(), main_pid(host) != before) == ("0.32.0", True)
+
+
+def test_the_network_needs_a_key_which_then_guards_all_but_the_health_check(lab):
+    host = lab["second"]
+    assert "needs an API key" in lab.fleet("serve", "second", listen=host.address).finish(2).output
+    opened = {"listen": host.address, "api_key": "{{ lookup('file', '%s') }}" % (lab.folder / "api-key")}
+    (lab.folder / "api-key").write_text(KEY)
+    unguarded = lab.fleet("serve", "second", extra_env={"STANDIN_IGNORE_MIDDLEWARE": 1}, **opened).finish(1)
+    assert "answers without its API key" in unguarded.output
+    assert not endpoint(host, address=host.address).is_open()
+
+    lab.start(["ansible-playbook", "playbooks/serve.yml", "-vvv", "--diff"], "second", opened).finish()
+    assert answers(host, address=host.address, key=KEY)
+    stranger = endpoint(host, address=host.address)
+    statuses = {path: stranger.request(path, timeout=10)[0] for path in ("/health", "/metrics", "/v1/models")}
+    assert statuses == {"/health": 200, "/metrics": 401, "/v1/models": 401}
+    shown = [*(log.read_text() for log in lab.logs.iterdir()), host.run("journalctl", "--all"), str(host.processes())]
+    assert not [text for text in shown if "must-not-be-shown" in text]
+    holders = host.run("grep", "-rlF", "--file=-", "/etc", f"{ROOT}/config", f"{ROOT}/state", input="must-not-be-shown")
+    assert set(host.run("stat", "--format=%a", *holders.split()).split()) == {"600"}
+
+
+def test_removing_leaves_no_unit_or_process(lab):
+    lab.fleet("serve", "measured", "--remove").finish()
+    for host in lab.hosts.values():
+        assert not list(host.path("/etc/systemd/system").rglob("vllm-fleet-serving-*"))
+        assert [argv for _, argv in host.processes().values() if ROOT in argv] == []

@@ -1,0 +1,99 @@
+"""The quality check, offline batches and somebody else's server, from the agent through to the report."""
+
+import json
+import math
+import os
+import subprocess
+
+import pytest
+from vllm_fleet.agent.api import Endpoint
+from vllm_fleet.report.write import write_report
+from vllm_fleet.results.scores import Reply
+
+from tests.hosts.host import wait_until
+from tests.unit.local_host import free_port
+
+KEY = "a-made-up-key-0123456789"
+
+
+def report_of(local_host, **question):
+    out = local_host.folder / "report"
+    write_report([local_host.paths.studies / "default/runs"], out, **question)
+    return json.loads((out / "report.json").read_text()), (out / "report.md").read_text()
+
+
+def test_quality_stands_beside_the_speed_up_and_names_the_damaged_side(local_host):
+    damaged = {"dtype": "bfloat16", "extra_env": {"STANDIN_DAMAGE": 1}}
+    variants = {"good": {"dtype": "bfloat16"}, "wide": {"dtype": "float32"}, "broken": damaged}
+    local_host.run(variants=variants, restart="repeat")
+    assert "Quality was not measured" in report_of(local_host)[1]
+
+    assert local_host.run(variants=variants, restart="repeat", quality=True)["state"] == "done"
+    assert len(local_host.records()) == 6
+    report, text = report_of(local_host, baseline="variant=good")
+    quality = {each["candidate"]: each["quality"] for each in report["groups"][0]["comparisons"]}
+    assert (quality["wide"]["verdict"], quality["wide"]["agreement"]) == ("pass", 1)
+    assert (quality["broken"]["verdict"], quality["broken"]["agreement"]) == ("fail", 0)
+    assert quality["broken"]["perplexity_change"] == pytest.approx(math.e - 1)
+    assert "Quality was not measured" not in text
+    answer = report_of(local_host, baseline="variant=broken")[0]["answer"]
+    assert any(line.startswith("Fails the quality check: broken (") for line in answer)
+
+
+@pytest.mark.parametrize(
+    ("text", "fault"),
+    [
+        (" \n", "empty"),
+        ("Blue, because " + "the sky " * 9 + "the sk", "looping"),
+        ("!" * 64, "looping"),
+        ("好的" * 32, "looping"),
+        ("It is very, very, very, very blue.", None),
+        ("Names\n--------", None),
+    ],
+)
+def test_empty_and_looping_replies_are_flagged(text, fault):
+    assert Reply(question="", text=text).fault == fault
+
+
+def test_offline_batches_get_a_table_of_their_own(local_host):
+    lengths = {"input_tokens": 16, "output_tokens": 40, "burst": 8}
+    workloads = {"batch": {"kind": "throughput", **lengths}, "burst": {"warmups": 0, **lengths}}
+    variants = {"a": {"extra_env": {"STANDIN_TOKEN_MS": 10}}, "dead": {"extra_env": {"STANDIN_CRASH": "Killed"}}}
+    assert local_host.run(workloads=workloads, variants=variants, attempts=1)["sound"] == 2
+    batch, dead = local_host.records()[:2]
+    assert (batch["server"]["argv"][1:3], dead["status"]) == (["bench", "throughput"], "invalid")
+    assert batch["evidence"]["workers"]
+
+    report, text = report_of(local_host, slo="ttft:p95<9s")
+    online, offline = report["groups"]
+    result = json.loads((local_host.paths.studies / "default/runs" / batch["id"] / "result.json").read_text())
+    assert (offline["title"], online["title"]) == ("tiny, batch, offline batch", "tiny, burst, burst")
+    assert offline["series"][0]["points"][0]["output_throughput"] == pytest.approx(8 * 40 / result["elapsed_time"])
+    assert (offline["capacity"], "Total tok/s" in text) == ([], True)
+
+
+@pytest.fixture
+def somebody_elses(local_host):
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    argv = [local_host.folder / "venv/bin/vllm", "serve", local_host.folder / "model", "--port", str(port)]
+    with subprocess.Popen([*argv, "--served-model-name", "prod"], env=os.environ | {"VLLM_API_KEY": KEY}) as server:
+        wait_until(Endpoint(url).is_open, "the server")
+        local_host.variables["fleet_models"]["tiny"]["served_name"] = "prod"
+        yield url
+        assert server.poll() is None
+        server.terminate()
+
+
+def test_of_a_server_behind_a_url_the_unknown_stays_unknown(local_host, somebody_elses):
+    refused = local_host.run(url=somebody_elses, attempts=1)
+    assert "fleet_api_key" in refused["failed"][0]["remedy"]
+
+    assert local_host.run(url=f"{somebody_elses}/v1/", api_key=KEY)["state"] == "done"
+    record = local_host.records()[-1]
+    assert (record["status"], record["evidence"]["requests_finished"]) == ("valid", 4)
+    assert {key for key, value in record["host"].items() if value is not None} == {"name"}
+    assert {key: value for key, value in record["build"].items() if value} == {"version": "0.31.0"}
+    assert [record["server"]["settings"], record["model"]["revision"], record["model"]["precision"]] == [None] * 3
+    assert record["client"]["host"]["physical_cores"]
+    assert "Per core" not in report_of(local_host)[1]
+    assert not [path for path in local_host.paths.studies.rglob("*.*") if path.is_file() and KEY in path.read_text()]

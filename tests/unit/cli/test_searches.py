@@ -1,0 +1,42 @@
+"""tune and capacity through the playbooks, against a stand-in whose speed and limit are known."""
+
+import json
+
+
+def test_tune_finds_the_faster_value_replays_and_hands_it_to_the_next_study(fleet, local_host):
+    local_host.variables |= {
+        "fleet_extra_env": {"STANDIN_TOKEN_MS": 80},
+        "fleet_knobs": {"STANDIN_TOKEN_MS": [4]},
+    }
+    command = ("tune", "--knob", "STANDIN_TOKEN_MS", "--json")
+    first = fleet(*command)
+    assert first.returncode == 0, first.stderr
+    (tuning,) = json.loads(first.stdout)
+    assert (tuning["verdict"], tuning["runs"]) == ("better", 8)
+    assert "Tuning tiny on here" in (local_host.folder / "results/default-tune/report.md").read_text()
+    confirmations = [run.name.split("_")[2][:5] for run in sorted(local_host.paths.studies.glob("*/runs/*"))[2:]]
+    assert confirmations == ["start", "winne", "winne", "start", "start", "winne"]
+
+    again = fleet(*command)
+    assert (again.stdout, "runs finished" in again.stderr) == (first.stdout, False)
+    (host,) = json.loads(fleet("plan", "--json", "-i", tuning["inventory"]).stdout)
+    assert host["servers"][0]["env"]["STANDIN_TOKEN_MS"] == "4"
+
+
+def test_capacity_finds_a_known_limit_and_feeds_the_cost_table(fleet, local_host):
+    # A fourth request waits for a whole reply, which takes over a second.
+    local_host.variables |= {
+        "fleet_extra_env": {"STANDIN_CAPACITY": 3, "STANDIN_TOKEN_MS": 25},
+        "fleet_workloads": {
+            "w": {"input_tokens": 8, "output_tokens": 40, "prompts": 4, "concurrency": 2, "warmups": 0}
+        },
+        "fleet_price_per_hour": 2,
+    }
+    done = fleet("capacity", "--slo", "ttft:p95<600ms", "--repeats", "1", "--json")
+    assert done.returncode == 0, done.stderr
+    (answer,) = json.loads(done.stdout)
+    assert (answer["capacity"], [load["value"] for load in answer["loads"]], answer["runs"]) == (3, [2, 4, 3], 4)
+    (group,) = json.loads((local_host.folder / "results/default-capacity/report.json").read_text())["groups"]
+    (row,) = group["capacity"]
+    assert row["load"]["value"] == 3
+    assert row["cost_per_million_output_tokens"] == answer["cost_per_million_output_tokens"] > 0
