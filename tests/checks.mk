@@ -3,9 +3,9 @@
 # ansible-lint and Molecule start other tools by name.
 WITH_TOOLS = PATH="$(abspath $(BIN)):$$PATH"
 
-.PHONY: test lint test-unit test-molecule
+.PHONY: test lint test-unit test-install test-molecule
 
-test: lint test-unit test-molecule
+test: lint test-unit test-install test-molecule
 
 lint: $(DEV)
 	$(BIN)/ruff check .
@@ -16,6 +16,9 @@ lint: $(DEV)
 
 test-unit: $(DEV)
 	$(WITH_TOOLS) pytest
+
+test-install: $(DEV)
+	$(BIN)/pytest tests/install
 
 # One scenario: make test-molecule SCENARIOS=faults
 test-molecule: $(DEV)

@@ -9,6 +9,7 @@ cgroups = "disabled"
 default_ulimits = ["nofile=4096:4096", "nproc=4096:4096"]
 """
 _STORAGE = "/var/lib/containers"
+_ARCHIVE = "/var/tmp/image.tar"
 
 
 def install_podman(host):
@@ -19,11 +20,9 @@ def install_podman(host):
 
 def import_image(host, name, folders, path, tree=None):
     """Debian, with these folders of the host at the same places and `path` first on PATH."""
-    archive = host.path(f"{_STORAGE}/image.tar")
+    archive = host.path(_ARCHIVE)
     left_out = ["--exclude=./var/cache/apt", "--exclude=./var/lib/apt", "--exclude=./usr/share/doc"]
     added = [f".{folder}" for folder in folders]
     run("tar", "-cf", archive, *left_out, "-C", tree or bare_tree(), ".", "-C", f"{host.path('/')}/", *added)
-    host.run(
-        "podman", "import", f"--change=ENV PATH={path}:/usr/sbin:/usr/bin:/sbin:/bin", f"{_STORAGE}/image.tar", name
-    )
+    host.run("podman", "import", f"--change=ENV PATH={path}:/usr/sbin:/usr/bin:/sbin:/bin", _ARCHIVE, name)
     archive.unlink()

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.hosts.lab import Lab
@@ -14,7 +15,17 @@ from tests.hosts.tree import why_unavailable
 from tests.molecule.scenario import CHECKOUT, SCENARIOS, controller_environment
 
 
-def passes(name, keep):
+def play(name, keep, alone):
+    """Whether it passed, and in how many seconds. Beside others, its output waits until it ends."""
+    started = time.monotonic()
+    with tempfile.TemporaryFile("w+") as output:
+        passed = passes(name, keep, None if alone else output)
+        output.seek(0)
+        print(output.read(), flush=True)
+    return passed, time.monotonic() - started
+
+
+def passes(name, keep, output):
     folder = Path(tempfile.mkdtemp(prefix=f"fleet-{name}-"))
     (folder / "inventory").mkdir()
     environment = controller_environment() | {
@@ -27,7 +38,8 @@ def passes(name, keep):
     argv = ["molecule", "--base-config", SCENARIOS / "base.yml", "test", "--scenario-name", name]
     argv += ["--no-command-borders", f"--destroy={'never' if keep else 'always'}"]
     try:
-        return subprocess.run(argv, cwd=CHECKOUT, env=environment, stdin=subprocess.DEVNULL).returncode == 0
+        streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+        return subprocess.run(argv, cwd=CHECKOUT, env=environment, **streams).returncode == 0
     finally:
         if keep:
             print(f"Kept {folder}. Remove its hosts with: python -m tests.hosts down {folder}")
@@ -47,13 +59,13 @@ def main():
             sys.exit(f"The Molecule scenarios may not be skipped in CI, but {reason}.")
         print(f"SKIPPED the Molecule scenarios: {reason}.")
         return 0
-    outcomes = []
-    for name in args.scenarios:
-        started = time.monotonic()
-        outcomes.append((name, passes(name, args.keep), time.monotonic() - started))
-    for name, passed, seconds in outcomes:
+    # Two at a time, the longest first: much of a scenario is waiting.
+    ordered = sorted(args.scenarios, key=lambda name: name != "real")
+    with ThreadPoolExecutor(2) as pool:
+        outcomes = list(pool.map(lambda name: play(name, args.keep, alone=len(ordered) == 1), ordered))
+    for name, (passed, seconds) in zip(ordered, outcomes, strict=True):
         print(f"Scenario {name} {'passed' if passed else 'FAILED'} in {seconds:.0f} s")
-    return 0 if all(passed for _, passed, _ in outcomes) else 1
+    return 0 if all(passed for passed, _ in outcomes) else 1
 
 
 sys.exit(main())

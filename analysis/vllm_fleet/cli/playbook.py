@@ -142,6 +142,8 @@ def _environment() -> dict[str, str]:
         # ansible-runner would otherwise turn the check off.
         "ANSIBLE_HOST_KEY_CHECKING": str(ConfigManager(config).get_config_value("HOST_KEY_CHECKING")),
         "ANSIBLE_NOCOLOR": "1",
+        # Its libraries' deprecation notices would end up in our error messages.
+        "PYTHONWARNINGS": "ignore",
         "ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED": "1",
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]),
         **{name: str(resource(folder)) for name, folder in _SEARCH_PATHS.items()},

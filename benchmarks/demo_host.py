@@ -1,0 +1,44 @@
+"""This machine as a host with real vLLM, in the demo's folder, for benchmarks that drive the commands."""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from vllm_fleet.cli.demo_inventory import write_demo_inventory
+
+MODEL = {"id": "HuggingFaceTB/SmolLM2-135M-Instruct"}
+WORKLOAD = {"input_tokens": 64, "output_tokens": 16, "prompts": 8, "concurrency": 4, "warmups": 2}
+
+
+class DemoHost:
+    def __init__(self, description: str | None) -> None:
+        parser = argparse.ArgumentParser(description=description)
+        parser.add_argument("--dir", type=Path, default=Path("demo"), help="where vLLM is, or will be, installed")
+        self.inventory = write_demo_inventory(parser.parse_args().dir.absolute())[-1]
+        self.scratch = Path(tempfile.mkdtemp(prefix="benchmark-", dir=self.inventory.parent))
+        self.variables: dict[str, Any] = {
+            "fleet_supervisor": "process",
+            "fleet_study": self.scratch.name,
+            "fleet_results_dir": str(self.scratch),
+            "fleet_models": {"smollm2": MODEL},
+            "fleet_workloads": {"short": WORKLOAD},
+        }
+
+    def fleet(self, *arguments: str, **variables: Any) -> Any:
+        """The command's JSON. Its progress goes to standard error."""
+        extra = self.variables | {f"fleet_{name}": value for name, value in variables.items()}
+        argv = [str(Path(sys.executable).with_name("vllm-fleet")), *arguments, "--json"]
+        argv += ["-i", str(self.inventory), "-e", json.dumps(extra)]
+        done = subprocess.run(argv, stdout=subprocess.PIPE, text=True, check=False)
+        if done.returncode:
+            sys.exit(f"vllm-fleet {arguments[0]} exited {done.returncode}. Files are in {self.scratch}.")
+        return json.loads(done.stdout)
+
+    def study(self, **variables: Any) -> Any:
+        """Run a study, and return its report.json."""
+        (report,) = self.fleet("run", **variables)["reports"]
+        return json.loads(Path(report["path"]).with_suffix(".json").read_text())
