@@ -105,14 +105,15 @@ def _note(event: dict[str, Any], outcome: Outcome) -> None:
     if event["event"] in ("runner_on_ok", "runner_on_failed") and "step" in result:
         outcome.answers.setdefault(result["step"], {})[data["host"]] = result
     if event["event"] in ("runner_on_failed", "runner_on_unreachable"):
-        outcome.failures[data["host"]] = str(result.get("msg", f"{data['task']} failed."))
+        # A refusal lists the problems of all hosts, whichever host's task made it.
+        outcome.failures["preflight" if result.get("refused") else data["host"]] = str(result.get("msg", f"{data['task']} failed."))
 
 
 def _require_good_input(outcome: Outcome, chatter: str, code: int) -> None:
     checked = outcome.of("check_variables") | outcome.of("list_problems")
     complaints: dict[str, list[str]] = {}
     for host in checked.keys() & outcome.failures.keys():
-        if "msg" in checked[host] and not checked[host].get("refused"):
+        if "msg" in checked[host]:
             complaints.setdefault(outcome.failures[host], []).append(host)
     if complaints:
         raise FleetError("\n".join(f"{text} (hosts: {', '.join(sorted(hosts))})" for text, hosts in complaints.items()))

@@ -4,6 +4,7 @@ import base64
 import io
 import os
 import subprocess
+import sys
 import tarfile
 import tempfile
 import tomllib
@@ -61,7 +62,8 @@ class Wheelhouse:
     def _download(self, *arguments: Any) -> list[Path]:
         target = [f"--python-version={self.build['python']}", f"--python-platform={self._platform}"]
         argv = [find_uv_bin(), "pip", "compile", "--quiet", "--only-binary=:all:", "--format=pylock.toml"]
-        env = {"UV_SYSTEM_CERTS": "1", "UV_PYTHON_DOWNLOADS": "never", **os.environ}
+        argv += [f"--python={sys.executable}"]
+        env = {"UV_SYSTEM_CERTS": "1", **os.environ}
         done = subprocess.run([*argv, *target, *arguments], env=env, capture_output=True, text=True, check=False)
         if done.returncode:
             raise FleetError(

@@ -33,10 +33,10 @@ def plan_host(
         problems += refusals
     else:
         sized = size_servers(study, [(server, host) for server in expand_servers(study)], facts, has_services)
-        if has_services and not study.pause_serving and not study.url:
+        if has_services and not study.url and not (study.pause_serving and study.supervisor == "systemd"):
             problems.append(
-                "The host is serving, which would spoil the measurement. Pass --pause-serving (fleet_pause_serving) "
-                "to stop its servers for the study and bring them back after it."
+                "The host is serving, which would spoil the measurement. Pass --pause-serving (fleet_pause_serving), "
+                "under systemd, to stop its servers for the study and bring them back after it."
             )
     hardware = host.describe()
     plan: dict[str, Any] = {

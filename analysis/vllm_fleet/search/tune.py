@@ -16,6 +16,7 @@ from vllm_fleet.search.subject import Subject, with_load
 from vllm_fleet.study.knobs import turn
 from vllm_fleet.study.settings import Settings
 from vllm_fleet.study.slo import Slo
+from vllm_fleet.study.variables import DEFAULT
 
 # One run is noisy, and a smaller gain is not worth a change.
 _WORTH_KEEPING = 1.05
@@ -104,7 +105,7 @@ class Tuner:
             self._out_of_budget = True
             return
         self._tried.add(same)
-        variant = f"{re.sub(r'[^A-Za-z0-9]+', '_', knob).strip('_')[:40]}-{digest(settings.model_dump())[:6]}"
+        variant = _variant_name(knob, settings)
         # A crash is this trial's result, and not worth a second attempt.
         done = self._measure({variant: settings}, repeats=1, attempts=1)
         score = score_of(done.series(variant), self.goal.slo)
@@ -166,6 +167,12 @@ def _at_the_loads_that_count(subject: Subject, slo: Slo | None) -> Subject:
     shape = subject.workload.loads[0]["shape"]
     values = sorted(getattr(subject.workload, shape))
     return replace(subject, workload=with_load(subject.workload, shape, values if slo else values[-1:]))
+
+
+def _variant_name(knob: str, settings: Settings) -> str:
+    """The start is the default variant, which makes it the report's baseline."""
+    name = re.sub(r"[^A-Za-z0-9]+", "_", knob).strip("_")[:40]
+    return DEFAULT if knob == "start" else f"{name}-{digest(settings.model_dump())[:6]}"
 
 
 def _is_better(check: Confirmation) -> bool:

@@ -28,6 +28,8 @@ def flag_words(flag: str, value: Any) -> list[str]:
         return [flag]
     if value is False or value is None:
         return []
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)  # vLLM reads 128.0 as a float, but not as a count.
     return [f"{flag}={json.dumps(value) if isinstance(value, dict | list) else value}"]
 
 

@@ -64,7 +64,7 @@ class Model(Strict):
 
 
 class Service(Strict):
-    port: Port | None = Field(None, description="Defaults to `fleet_port`, plus one for each entry before it.")
+    port: Port | None = Field(None, description="Defaults to `fleet_port`, so all but one need their own.")
     cores: Count | None = Field(None, description="Physical cores. By default the servers share them equally.")
 
 
@@ -115,7 +115,7 @@ class Study(Settings):
     user: Annotated[Text, matching(r"(?!root$)[a-z_][a-z0-9_-]{0,30}", "an account name other than root")] = Field(
         "vllm-fleet", description="The service account."
     )
-    port: Port = Field(8000, description="The port of measured servers, and of the first that `serve` leaves running.")
+    port: Port = Field(8000, description="The port of measured servers, and by default of a served one.")
     hf_token: SecretStr | None = Field(None, description="For gated models. Defaults to the controller's `HF_TOKEN`.")
     closed_network: bool = Field(False, description="The controller downloads wheels, models and datasets for hosts.")
     cache_dir: Text = Field("~/.cache/vllm-fleet", description="Where the controller keeps them.")

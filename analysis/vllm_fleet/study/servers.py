@@ -58,12 +58,12 @@ def served_ports(study: Study) -> dict[str, int]:
     if not study.serve and len(names) > 1:
         raise FleetError(f"fleet_serve: the study has several servers. List those to serve, of {', '.join(names)}.")
     ports = {}
-    for place, (name, service) in enumerate((study.serve or dict.fromkeys(names)).items()):
+    for name, service in (study.serve or dict.fromkeys(names)).items():
         if name not in names:
             raise FleetError(f"fleet_serve: the study has no server {name}. Choose from {', '.join(names)}.")
-        ports[name] = (service and service.port) or study.port + place
+        ports[name] = (service and service.port) or study.port
     if len(set(ports.values())) < len(ports):
-        raise FleetError("fleet_serve: two servers have the same port. Give each its own.")
+        raise FleetError("fleet_serve: two servers have the same port. Give each its own `port`.")
     return ports
 
 

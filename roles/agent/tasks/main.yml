@@ -8,7 +8,7 @@
 
 - name: Write the agent's command
   ansible.builtin.template:
-    src: "{{ role_path }}/../../templates/agent.sh.j2"
+    src: "{{ role_path | dirname | dirname }}/templates/agent.sh.j2"
     dest: "{{ host_plan.paths.agent }}"
     mode: "0755"
 
@@ -21,7 +21,7 @@
 
 - name: Write the agent's unit
   ansible.builtin.template:
-    src: "{{ role_path }}/../../templates/agent.service.j2"
+    src: "{{ role_path | dirname | dirname }}/templates/agent.service.j2"
     dest: /etc/systemd/system/vllm-fleet-agent.service
     mode: "0644"
   when: host_plan.systemd

@@ -2,7 +2,7 @@
 # The agent starts and stops these units, and reloads systemd before it does.
 - name: Write the servers' environment files
   ansible.builtin.template:
-    src: "{{ role_path }}/../../templates/server.env.j2"
+    src: "{{ role_path | dirname | dirname }}/templates/server.env.j2"
     dest: "{{ server.env_file }}"
     mode: "0644"
   loop: "{{ host_plan.units.values() | list }}"
@@ -13,7 +13,7 @@
 
 - name: Write the servers' units
   ansible.builtin.template:
-    src: "{{ role_path }}/../../templates/server.service.j2"
+    src: "{{ role_path | dirname | dirname }}/templates/server.service.j2"
     dest: "{{ server.unit_file }}"
     mode: "0644"
   loop: "{{ host_plan.units.values() | list }}"

@@ -12,6 +12,6 @@ measured:
       other: {id: "{{ lab_model }}", served_name: other}
     fleet_serve:
       tiny:
-      other:
+      other: {port: "{{ fleet_port + 1 }}"}
     fleet_workloads:
       steady: {input_tokens: 32, output_tokens: 32, prompts: 8, concurrency: 2, warmups: 0}

@@ -19,7 +19,7 @@ def matrix(model):
             "qps_list": ["inf"],
             "max_concurrency_list": [1, 2],
             "server_environment_variables": {"VLLM_CPU_SGL_KERNEL": 1, "VLLM_CPU_KVCACHE_SPACE": 4000},
-            "server_parameters": {"model": model, "dtype": "bfloat16", "block_size": 128, "disable_log_stats": ""},
+            "server_parameters": {"model": model, "dtype": "bfloat16", "block_size": 128.0, "disable_log_stats": ""},
             "client_parameters": {"backend": "vllm", "ignore-eos": "", "num_prompts": 4},
         },
         "tests": [
@@ -65,7 +65,7 @@ def test_what_is_left_out_is_named(plan_suite):
     for name in ("VLLM_CPU_SGL_KERNEL", "--disable-log-stats", "serving_embed", "random-prefix-len"):
         assert name in warnings
         assert name not in commands
-    assert "--block-size=128" in commands
+    assert '"--block-size=128"' in commands
 
 
 def test_the_suites_values_are_checked_and_filters_apply(plan_suite):
