@@ -106,7 +106,9 @@ def _note(event: dict[str, Any], outcome: Outcome) -> None:
         outcome.answers.setdefault(result["step"], {})[data["host"]] = result
     if event["event"] in ("runner_on_failed", "runner_on_unreachable"):
         # A refusal lists the problems of all hosts, whichever host's task made it.
-        outcome.failures["preflight" if result.get("refused") else data["host"]] = str(result.get("msg", f"{data['task']} failed."))
+        outcome.failures["preflight" if result.get("refused") else data["host"]] = str(
+            result.get("msg", f"{data['task']} failed.")
+        )
 
 
 def _require_good_input(outcome: Outcome, chatter: str, code: int) -> None:

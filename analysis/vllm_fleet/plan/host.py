@@ -32,7 +32,8 @@ def plan_host(
         sized, refusals = size_services(study, host, facts, has_services)
         problems += refusals
     else:
-        sized = size_servers(study, [(server, host) for server in expand_servers(study)], facts, has_services)
+        placed = [(server, host) for server in expand_servers(study)]
+        sized = size_servers(study, placed, facts, check_free=not has_services)
         if has_services and not study.url and not (study.pause_serving and study.supervisor == "systemd"):
             problems.append(
                 "The host is serving, which would spoil the measurement. Pass --pause-serving (fleet_pause_serving), "

@@ -42,8 +42,8 @@ def demand_of(workloads: Iterable[Workload]) -> Demand:
     )
 
 
-def size_servers(study: Study, placed: Iterable[tuple[Server, Host]], facts: dict[str, Any], serving: bool) -> Sized:
-    """`serving` says that servers of ours hold memory now, which they will give up."""
+def size_servers(study: Study, placed: Iterable[tuple[Server, Host]], facts: dict[str, Any], check_free: bool) -> Sized:
+    """With `check_free`, each must also fit in the memory that is free now."""
     sized = Sized()
     for server, host in placed:
         model, found = study.models[server.model], facts["models"][server.model]
@@ -60,7 +60,7 @@ def size_servers(study: Study, placed: Iterable[tuple[Server, Host]], facts: dic
         layout = layout_of(server, host, shape)
         if not _is_wanted(study, model.precision or shape.precision, layout.dtype):
             continue
-        reasons = layout.problems + ([] if serving else memory_now_problems(facts, layout))
+        reasons = layout.problems + (memory_now_problems(facts, layout) if check_free else [])
         reasons += removed_settings(build.version, settings.extra_args, settings.extra_env)
         if study.supervisor == "process" and not build.image and _compiles(server) and not facts["has_compiler"]:
             reasons.append("vLLM compiles code as it runs, and there is no g++. Install it.")

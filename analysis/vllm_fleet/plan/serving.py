@@ -6,6 +6,7 @@ from vllm_fleet.hostpaths import HostPaths
 from vllm_fleet.plan.server_command import server_argv
 from vllm_fleet.plan.servers import Sized, size_servers
 from vllm_fleet.sizing.host import Host
+from vllm_fleet.sizing.preflight import memory_now_problems
 from vllm_fleet.sizing.sharing import memory_sum_problems, share_cores
 from vllm_fleet.study.schema import Study
 from vllm_fleet.study.servers import expand_servers, served_ports
@@ -19,14 +20,17 @@ def size_services(study: Study, host: Host, facts: dict[str, Any], serving: bool
     servers = [known[name] for name in served_ports(study)]
     cores = {name: service.cores for name, service in study.serve.items() if service and service.cores}
     shares = share_cores(host, {server.name: server.settings for server in servers}, cores)
-    sized = size_servers(study, [(server, shares[server.name]) for server in servers], facts, serving)
+    sized = size_servers(study, [(server, shares[server.name]) for server in servers], facts, check_free=False)
     problems = [f"{each['server']} cannot be served. {reason}" for each in sized.skipped for reason in each["reasons"]]
     sized.skipped = []
     if not problems and len(sized.layouts) < len(servers):
         problems.append("fleet_only_precisions leaves out a server that is to be served. Remove it.")
     if any(share != host for share in shares.values()):
         sized.warnings.append("A server has only part of this host, so a study of the whole host overstates it.")
-    return sized, problems + memory_sum_problems(host, {server.name: layout for server, layout in sized.layouts})
+    layouts = {server.name: layout for server, layout in sized.layouts}
+    # Servers of ours that run now will give their memory up.
+    now = [] if serving else memory_now_problems(facts, *layouts.values())
+    return sized, problems + (memory_sum_problems(host, layouts) or now)
 
 
 def as_service(

@@ -1,6 +1,6 @@
 """Checks on a host's facts that need nothing installed. Each returns problems, each with its remedy."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -52,24 +52,22 @@ def host_problems(facts: Mapping[str, Any], *, disk_bytes_needed: int, ranks: in
     ]
 
 
-def memory_now_problems(facts: Mapping[str, Any], layout: Layout) -> list[str]:
-    """The layout fits the host when it is idle; does it fit beside what runs there now?"""
-    if not layout.fits or layout.memory_gib_per_rank is None:
-        return []
+def memory_now_problems(facts: Mapping[str, Any], *layouts: Layout) -> list[str]:
+    """The layouts fit the host when it is idle; do they, together, fit beside what runs there now?"""
+    needs: dict[int, float] = defaultdict(float)
+    for layout in (layout for layout in layouts if layout.fits):
+        for node in layout.rank_nodes:
+            needs[node] += layout.memory_gib_per_rank or 0
     free_on = {node["id"]: node["available_bytes"] for node in facts["topology"]["nodes"]}
-    places = [
-        (f"on NUMA node {node}", free_on[node], ranks)
-        for node, ranks in Counter(layout.rank_nodes).items()
-        if len(free_on) > 1
-    ]
-    places.append(("on the host", facts["memory_available_bytes"], len(layout.rank_nodes)))
+    places = [(f"on NUMA node {node}", free_on[node], gib) for node, gib in needs.items() if len(free_on) > 1]
+    places.append(("on the host", facts["memory_available_bytes"], sum(needs.values())))
     if facts.get("cgroup_available_bytes") is not None:
-        places.append(("under the cgroup's limit", facts["cgroup_available_bytes"], len(layout.rank_nodes)))
+        places.append(("under the cgroup's limit", facts["cgroup_available_bytes"], sum(needs.values())))
     return [
-        f"The server needs {ranks * layout.memory_gib_per_rank:.1f} GiB of memory {place}, and only "
+        f"The server{' needs' if len(layouts) == 1 else 's need'} {gib:.1f} GiB of memory {place}, and only "
         f"{free / GIB:.1f} GiB is available now. Stop what is using the rest, or lower fleet_kv_cache_gib."
-        for place, free, ranks in places
-        if free < ranks * layout.memory_gib_per_rank * GIB
+        for place, free, gib in places
+        if gib and free < gib * GIB
     ][:1]
 
 

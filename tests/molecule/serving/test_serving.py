@@ -90,8 +90,8 @@ def test_a_study_refuses_a_serving_host_or_brings_its_servers_back(lab):
 
 def test_the_network_needs_a_key_which_then_guards_all_but_the_health_check(lab):
     host = lab["second"]
-    assert "needs an API key" in lab.fleet("serve", "second", listen=host.address).finish(2).output
-    opened = {"listen": host.address, "api_key": "{{ lookup('file', '%s') }}" % (lab.folder / "api-key")}
+    assert "needs an API key" in lab.fleet("serve", "second", listen="0.0.0.0").finish(2).output
+    opened = {"listen": "0.0.0.0", "api_key": f"{{{{ lookup('file', '{lab.folder}/api-key') }}}}"}
     (lab.folder / "api-key").write_text(KEY)
     unguarded = lab.fleet("serve", "second", extra_env={"STANDIN_IGNORE_MIDDLEWARE": 1}, **opened).finish(1)
     assert "answers without its API key" in unguarded.output

@@ -124,16 +124,19 @@ def test_nothing_readable_is_an_error_with_the_causes(tmp_path):
 
 
 def test_format_version_1_still_opens_whole():
-    """The agent wrote these files, measuring the stand-in for vLLM. Never edit them: add a folder for a new version."""
+    """Real results of every kind, without their logs. Never edit them: add a folder for a new version."""
     results = load_results([Path(__file__).parents[2] / "fixtures/format-v1"])
-    assert (len(results.runs), len(results.studies), results.unread, results.missing()) == (4, 1, [], [])
+    assert (len(results.studies), results.unread, results.missing()) == (2, [], [])
+    assert sorted(run.kind for run in results.runs) == ["quality"] * 2 + ["serve"] * 4 + ["throughput"] * 2
+    assert [(tuning.verdict, len(tuning.trials) > 1) for tuning in results.tunings] == [("better", True)]
     for run in results.runs:
         raw, stored = (json.loads(run.path.with_name(name).read_text()) for name in ("result.json", "record.json"))
-        assert (run.status, run.reasons) == (stored["status"], stored["reasons"])
-        assert (run.host.physical_cores, run.dtype, run.facts["vLLM"]) == (
-            2,
-            stored["server"]["settings"]["dtype"],
-            "0.31.0",
-        )
-        assert all(run.metrics[key] == raw[key] for key in ("output_throughput", "median_ttft_ms", "p95_tpot_ms"))
-        assert list(run.requests.latencies) == raw["latencies"]
+        assert (run.status, run.reasons, run.facts["vLLM"][:6]) == (stored["status"], stored["reasons"], "0.31.0")
+        assert (run.host.physical_cores, run.dtype) == ((None, None) if run.study == "by-url" else (2, "float32"))
+        if run.kind == "serve":
+            assert all(run.metrics[key] == raw[key] for key in ("output_throughput", "median_ttft_ms", "p95_tpot_ms"))
+            assert list(run.requests.latencies) == raw["latencies"]
+        elif run.kind == "throughput":
+            assert run.metrics["output_throughput"] == pytest.approx(8 * 16 / raw["elapsed_time"])
+        else:
+            assert run.metrics["perplexity"] == pytest.approx(20.63, abs=0.005)
