@@ -47,6 +47,7 @@ def plan_subsets(study: Study, servers: dict[str, Any], models: dict[str, Any], 
 
 
 def plan_points(study: Study, plan: dict[str, Any]) -> list[dict[str, Any]]:
+    subsets = {(subset["workload"], subset["family"]): subset["path"] for subset in plan["subsets"]}
     points = []
     for base, workload in study.workloads.items():
         servers = [server for server in plan["servers"].values() if base in server["workloads"]]
@@ -59,25 +60,18 @@ def plan_points(study: Study, plan: dict[str, Any]) -> list[dict[str, Any]]:
                 **workload.model_dump(include={"kind", "dataset", "natural_stop", "seed", "warmups"}),
             }
             point = {"server": server["name"], "workload": description, "load": load}
-            commands = _requests if workload.kind == "serve" else _offline_batch
-            points.append(point | commands(plan, server, base, workload, (tokens_in, tokens_out), load))
+            if workload.kind == "serve":
+                subset = subsets.get((base, plan["models"][server["model"]]["family"]))
+                points.append(point | _requests(plan, point, workload, subset))
+            else:
+                points.append(point | _offline_batch(plan, point, workload))
     return points + [quality_point(name) for name in plan["servers"] if study.quality]
 
 
-def _requests(
-    plan: dict[str, Any],
-    server: dict[str, Any],
-    name: str,
-    workload: Workload,
-    lengths: tuple[int | None, int],
-    load: dict[str, Any],
-) -> dict[str, Any]:
+def _requests(plan: dict[str, Any], point: dict[str, Any], workload: Workload, subset: str | None) -> dict[str, Any]:
+    server, lengths, load = plan["servers"][point["server"]], _lengths(point), point["load"]
     model = plan["models"][server["model"]]
     client = client_argv(plan["builds"][plan["client_build"]]["venv"], model, server)
-    subsets = (
-        each["path"] for each in plan["subsets"] if (each["workload"], each["family"]) == (name, model["family"])
-    )
-    subset = next(subsets, None)
     return {
         "unit": server["name"],
         "subset": subset,
@@ -87,20 +81,18 @@ def _requests(
     }
 
 
-def _offline_batch(
-    plan: dict[str, Any],
-    server: dict[str, Any],
-    name: str,
-    workload: Workload,
-    lengths: tuple[int | None, int],
-    load: dict[str, Any],
-) -> dict[str, Any]:
+def _offline_batch(plan: dict[str, Any], point: dict[str, Any], workload: Workload) -> dict[str, Any]:
+    server = plan["servers"][point["server"]]
     engine = engine_argv(server["settings"], plan["builds"][server["build"]], plan["models"][server["model"]])
     return {
-        "unit": f"{server['name']}-{name}-{digest([lengths, load])[:6]}",
+        "unit": f"{server['name']}-{digest(point)}",
         "subset": None,
-        "argv": throughput_argv(engine, workload, lengths, load, plan["paths"]["offline_result"]),
+        "argv": throughput_argv(engine, workload, _lengths(point), point["load"], plan["paths"]["offline_result"]),
     }
+
+
+def _lengths(point: dict[str, Any]) -> tuple[int | None, int]:
+    return point["workload"]["input_tokens"], point["workload"]["output_tokens"]
 
 
 def chance_duplicates(prompts: int, vocab_size: int) -> int:

@@ -21,7 +21,7 @@ FLAGS = {
 # Flags that the docs name on their own, and that belong to vLLM, Ansible, a container engine or a test tool.
 OTHER_PROGRAMS = {
     *("--dataset-name", "--metadata", "--save-detailed", "--chat-template", "--disable-log-stats", "--block-size"),
-    *("--append-result", "--check", "--ask-become-pass", "--shm-size", "--bare", "--middleware", "--flag"),
+    *("--append-result", "--check", "--ask-become-pass", "--shm-size", "--bare", "--middleware", "--load-format"),
 }
 
 
