@@ -1,5 +1,6 @@
 """The rules, fixed in advance, that turn a run's evidence into valid, suspect or invalid."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,6 +18,8 @@ def judge(record: dict[str, Any], result: dict[str, Any] | None) -> tuple[str, l
     if (kind := record["workload"]["kind"]) == "quality":
         return "valid", []  # Scores do not depend on what else the host was doing.
     invalid, suspect = (_serve_rules if kind == "serve" else _offline_rules)(record, result)
+    if re.search(r"--load[-_]format[= ]dummy\b", " ".join(record["server"].get("argv") or [])):
+        suspect.append("The weights were random (--load-format dummy), which changes how experts and replies behave.")
     return "invalid" if invalid else "suspect" if suspect else "valid", invalid + suspect
 
 

@@ -72,6 +72,12 @@ def test_offline_batches_get_a_table_of_their_own(local_host):
     assert (offline["capacity"], "Total tok/s" in text) == ([], True)
 
 
+def test_a_run_on_random_weights_is_suspect(local_host):
+    local_host.run(extra_args=["--load-format", "dummy"])
+    (record,) = local_host.records()
+    assert (record["status"], "The weights were random" in record["reasons"][-1]) == ("suspect", True)
+
+
 @pytest.fixture
 def somebody_elses(local_host):
     url = f"http://127.0.0.1:{(port := free_port())}"
