@@ -15,10 +15,10 @@ WORKLOAD = {"input_tokens": 64, "output_tokens": 16, "prompts": 8, "concurrency"
 
 
 class DemoHost:
-    def __init__(self, description: str | None) -> None:
-        parser = argparse.ArgumentParser(description=description)
+    def __init__(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("--dir", type=Path, default=Path("demo"), help="where vLLM is, or will be, installed")
-        self.inventory = write_demo_inventory(parser.parse_args().dir.absolute())[-1]
+        self.arguments = parser.parse_args()
+        self.inventory = write_demo_inventory(self.arguments.dir.absolute())[-1]
         self.scratch = Path(tempfile.mkdtemp(prefix="benchmark-", dir=self.inventory.parent))
         self.variables: dict[str, Any] = {
             "fleet_supervisor": "process",

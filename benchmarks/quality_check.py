@@ -3,6 +3,7 @@
 The damage is noise on every feed-forward weight, a third as large as the weights: a crude quantisation's size.
 """
 
+import argparse
 import json
 import sys
 from pathlib import Path
@@ -30,7 +31,7 @@ def write_damaged_copy(folder: Path) -> None:
 
 
 def main() -> None:
-    host = DemoHost(__doc__)
+    host = DemoHost(argparse.ArgumentParser(description=__doc__))
     write_damaged_copy(host.scratch / "damaged")
     report = host.study(
         quality=True,

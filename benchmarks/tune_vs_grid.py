@@ -3,6 +3,7 @@
 The grid has one run for each distinct server that the knobs can reach. Tuning gets half as many, confirmation included.
 """
 
+import argparse
 import json
 from pathlib import Path
 
@@ -38,10 +39,15 @@ def full_grid(subject: Subject) -> dict[str, Settings]:
 
 
 def main() -> None:
-    host = DemoHost(__doc__)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--hold", action="append", default=[], help="a knob that neither side turns, to save time")
+    host = DemoHost(parser)
+    host.variables["fleet_knobs"] = dict.fromkeys(host.arguments.hold)
     subject = this_machine(host)
     grid = full_grid(subject)
-    (tuning,) = host.fleet("tune", "--start", "vllm", "--max-runs", str(len(grid) // 2))
+    budget = len(grid) // 2
+    repeats = "3" if budget >= 12 else "2"
+    (tuning,) = host.fleet("tune", "--start", "vllm", "--max-runs", str(budget), "--repeats", repeats)
     print(json.dumps({key: tuning[key] for key in ("verdict", "settings", "confirmation", "runs")}), flush=True)
 
     report = host.study(variants={f"grid{n}": each.model_dump() for n, each in enumerate(grid.values())})
