@@ -78,7 +78,8 @@ class Search(Generic[Answer]):
         return paths
 
     def exit(self, lines: list[str], as_json: bool, failed: bool) -> None:
-        print("\n".join(lines), file=sys.stderr if as_json else sys.stdout)
+        for line in lines:
+            print(line, file=sys.stderr if as_json else sys.stdout)
         Outcome(failures=self.failures).exit(failed)
 
     def _launch(self, host: str, variables: dict[str, Any]) -> Ending:

@@ -65,8 +65,13 @@ class Remote:
     def module(self, name: str, **arguments: Any) -> dict[str, Any]:
         result = self._action._execute_module(module_name=name, module_args=arguments, task_vars=self.task_vars)
         self.discovered |= result.pop("ansible_facts", {})
+        if result.get("failed") and (stderr := " ".join(result.get("module_stderr", "").split())):
+            raise FleetError(
+                f"Ansible could not run Python on the host ({stderr[-300:]}). "
+                "Check that sudo needs no password, or name a Python of 3.9 or newer in ansible_python_interpreter."
+            )
         if result.get("failed"):
-            raise FleetError(f"{result.get('msg', '')} {result.get('module_stderr', '')[-300:]}".strip())
+            raise FleetError(str(result.get("msg")))
         answer: dict[str, Any] = plain({key: value for key, value in result.items() if key != "invocation"})
         return answer
 

@@ -45,3 +45,8 @@ def test_study_files_from_windows_read_like_clean_ones(fleet, local_host, encodi
         (local_host.folder / name).write_text(text, encoding=encoding, newline="\r\n")
     (host,) = json.loads(fleet("plan", "--json", "-e", "@more.yml").stdout)
     assert (host["runs"], host["servers"][0]["settings"]["dtype"]) == (3, "float16")
+
+
+def test_a_host_whose_python_does_not_run_is_told_the_remedy(fleet):
+    done = fleet("plan", "-e", "ansible_python_interpreter=/no/such/python")
+    assert (done.returncode, "ansible_python_interpreter" in done.stdout) == (1, True)
