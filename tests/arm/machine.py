@@ -22,7 +22,7 @@ _SSH_OPTIONS = "-o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o L
 _FILES = {
     "etc/hostname": "emulated-arm\n",
     "etc/hosts": "127.0.0.1 localhost emulated-arm\n",
-    "etc/fstab": f"/dev/nvme0n2 {MOUNT_POINT} ext4 ro,x-systemd.device-timeout={_BOOT_SECONDS} 0 0\n",
+    "etc/fstab": f"/dev/vda {MOUNT_POINT} ext4 ro,x-systemd.device-timeout={_BOOT_SECONDS} 0 0\n",
     "etc/systemd/network/wired.network": "[Match]\nType=ether\n[Network]\nAddress=10.0.2.15/24\nGateway=10.0.2.2\n",
     f"etc/sudoers.d/{USER}": f"{USER} ALL=(ALL) NOPASSWD: ALL\n",
 }
@@ -66,11 +66,12 @@ def booted(cpu, console_log):
     machine = Machine(_free_port(), system / "key")
     argv = [
         *("nice", "qemu-system-aarch64", "-M", "virt", "-cpu", cpu, "-smp", "1", "-m", "8G"),
-        *("-nodefaults", "-display", "none", "-serial", f"file:{console_log}", "-snapshot"),
-        *("-kernel", next(tree.glob("boot/vmlinuz-*")), "-append", "root=/dev/nvme0n1 rw console=ttyAMA0"),
+        *("-nodefaults", "-display", "none", "-serial", f"file:{console_log}", "-snapshot", "-no-reboot"),
+        *("-kernel", next(tree.glob("boot/vmlinuz-*")), "-append", "root=/dev/nvme0n1 rw console=ttyAMA0 panic=-1"),
+        # Only one NVMe disk: the kernel numbers several in the order in which they answer.
         *("-device", "nvme,serial=disks"),
         *("-drive", f"id=system,if=none,format=raw,file={system}/disk.img", "-device", "nvme-ns,drive=system"),
-        *("-drive", f"id=venv,if=none,format=raw,file={venv_disk()}", "-device", "nvme-ns,drive=venv"),
+        *("-drive", f"id=venv,if=none,format=raw,file={venv_disk()}", "-device", "virtio-blk-pci,drive=venv"),
         *("-netdev", f"user,id=net,restrict=on,hostfwd=tcp:127.0.0.1:{machine.port}-:22"),
         *("-device", "virtio-net-pci,netdev=net,romfile=", "-device", "virtio-rng-pci"),
     ]
