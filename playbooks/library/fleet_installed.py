@@ -22,6 +22,7 @@ options:
 """
 
 ACCOUNT_COMMENT = "vllm-fleet service account"
+WANTED = ("config", "config/serving", "data", "data/*", "builds/*/build.json", "files/*/*")
 UNITS = Path("/etc/systemd/system")
 
 
@@ -71,7 +72,7 @@ def main() -> None:
         account=account(module.params["user"]),
         our_root=".vllm-fleet" in names,
         foreign_root=bool(names) and ".vllm-fleet" not in names,
-        present=[str(path) for pattern in ("builds/*/build.json", "files/*/*") for path in root.glob(pattern)],
+        present=[str(path) for pattern in WANTED for path in root.glob(pattern)],
         units=sorted(path.name for path in UNITS.glob("vllm-fleet-*.service")),
         serving_ports=serving_ports(),
     )

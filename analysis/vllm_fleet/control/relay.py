@@ -35,14 +35,14 @@ def look_up_models(study: Study, queries: list[dict[str, Any]], found: dict[str,
 
 def relay(remote: Remote, plan: dict[str, Any]) -> dict[str, Any]:
     if not remote.study.closed_network or remote.check_mode:
-        return {"uploads": plan["uploads"]}
+        return {"uploads": plan["missing"]["uploads"]}
     secrets = secrets_of(remote.study)
     os.environ.update(secrets["download_env"])
     try:
         copies = [*_wheels(remote.study, plan), *_files(remote.study, plan), *_models(remote.study, plan, secrets)]
     except FleetError as error:
         raise FleetError(hide(f"On the controller: {error}", secrets["hidden"])) from None
-    return {"uploads": plan["uploads"] + [{"src": str(source), "dest": target} for source, target in copies]}
+    return {"uploads": plan["missing"]["uploads"] + [{"src": str(source), "dest": target} for source, target in copies]}
 
 
 def _wheels(study: Study, plan: dict[str, Any]) -> Iterator[tuple[Path, str]]:

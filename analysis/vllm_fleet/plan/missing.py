@@ -9,6 +9,7 @@ from vllm_fleet.study.workloads import SHAREGPT_URL
 _BUILD_BYTES = {"cpu": (GIB // 2, 3 * GIB), "pypi": (3 * GIB, 7 * GIB)}
 _IMAGE_DOWNLOAD_BYTES = 2 * GIB  # It lands in the engine's storage, which may be another disk.
 _SHAREGPT_BYTES = 673 * 10**6
+_WRITABLE_BY_FOLDER = {"config": False, "staged": False, "data": False, "home": True, "models": True, "scratch": True}
 
 
 def missing_from_host(plan: dict[str, Any], facts: dict[str, Any], installed: dict[str, Any]) -> dict[str, Any]:
@@ -24,8 +25,17 @@ def missing_from_host(plan: dict[str, Any], facts: dict[str, Any], installed: di
         if build["wheel"]:
             download += build["download_bytes"] + _BUILD_BYTES[build["torch_source"]][0]
             disk += _BUILD_BYTES[build["torch_source"]][1]
+    new_account = plan["systemd"] and installed["account"] == "absent"
     return {
-        "account": plan["systemd"] and installed["account"] == "absent",
+        "account": new_account,
+        # A new account must come to own the folders that teardown kept.
+        "folders": [
+            {"path": plan["paths"][name], "writable": writable}
+            for name, writable in _WRITABLE_BY_FOLDER.items()
+            if new_account or plan["paths"][name] not in present
+        ],
+        # Their paths hold their checksums.
+        "uploads": [upload for upload in plan["uploads"] if upload["dest"] not in present],
         "packages": installed["missing_packages"],
         "builds": builds,
         "models": {name: facts["models"][name]["checksums"] for name in models},

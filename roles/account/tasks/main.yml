@@ -12,19 +12,13 @@
 
 - name: Create the folders
   ansible.builtin.file:
-    path: "{{ host_plan.paths[item.folder] }}"
+    path: "{{ item.path }}"
     state: directory
     owner: "{{ host_plan.user if item.writable and host_plan.systemd else omit }}"
     mode: "0755"
-  loop:
-    - {folder: config, writable: false}
-    - {folder: staged, writable: false}
-    - {folder: data, writable: false}
-    - {folder: home, writable: true}
-    - {folder: models, writable: true}
-    - {folder: scratch, writable: true}
+  loop: "{{ host_plan.missing.folders }}"
   loop_control:
-    label: "{{ item.folder }}"
+    label: "{{ item.path }}"
 
 - name: Gather the secrets
   fleet:
