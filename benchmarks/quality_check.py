@@ -1,6 +1,6 @@
 """The quality check on real vLLM: float32 must pass against bfloat16, and a copy with damaged weights must fail.
 
-The damage is noise on every feed-forward weight, a third as large as the weights: a crude quantisation's size.
+The damage is noise on every feed-forward weight, a third as large as the weights.
 """
 
 import argparse
