@@ -4,7 +4,6 @@ import json
 import os
 import random
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -16,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from vllm_fleet.agent.diagnosis import diagnose
+from vllm_fleet.cli.demo_inventory import free_port
 from vllm_fleet.control.modules import module
 from vllm_fleet.hostpaths import HostPaths
 from vllm_fleet.plan.server_command import base_env, server_argv, server_env
@@ -32,12 +32,6 @@ class Server:
     argv: list[str]
     env: dict[str, str]
     port: int
-
-
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
 
 
 def _build(venv: Path) -> dict[str, Any]:

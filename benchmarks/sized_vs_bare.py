@@ -14,7 +14,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from real_server import Server, free_port, plain_env, send_burst, sized_server, started, wait_until_ready
+from real_server import Server, plain_env, send_burst, sized_server, started, wait_until_ready
+from vllm_fleet.cli.demo_inventory import free_port
 from vllm_fleet.sizing.layout import Demand
 from vllm_fleet.study.settings import Settings
 

@@ -1,12 +1,13 @@
 """An emulated aarch64 host. It has no route out, and forgets everything when it stops."""
 
 import shutil
-import socket
 import subprocess
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+from vllm_fleet.cli.demo_inventory import free_port
 
 from tests.arm.cache import cached_folder, make_disk
 from tests.arm.tree import debian_tree
@@ -63,7 +64,7 @@ class Machine:
 def booted(cpu, console_log):
     tree = debian_tree()
     system = cached_folder("arm64-system", (tree.name, _FILES, _LINKS), lambda folder: _make_system(tree, folder))
-    machine = Machine(_free_port(), system / "key")
+    machine = Machine(free_port(), system / "key")
     argv = [
         *("nice", "qemu-system-aarch64", "-M", "virt", "-cpu", cpu, "-smp", "1", "-m", "8G"),
         *("-nodefaults", "-display", "none", "-serial", f"file:{console_log}", "-snapshot", "-no-reboot"),
@@ -96,12 +97,6 @@ def _make_system(tree, folder):
         (root / "etc/systemd/system" / name).symlink_to(target)
     make_disk(root, folder / "disk.img", gib=30)
     shutil.rmtree(root)
-
-
-def _free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def _wait_for_ssh(machine, qemu, console_log):

@@ -2,12 +2,12 @@
 
 import json
 import os
-import socket
 import subprocess
 import sysconfig
 import venv
 from pathlib import Path
 
+from vllm_fleet.cli.demo_inventory import free_port
 from vllm_fleet.control.archive import agent_archive
 from vllm_fleet.control.modules import module
 from vllm_fleet.control.secrets import secrets_for_host
@@ -26,12 +26,6 @@ NOTHING_INSTALLED = {
     "present": [],
     "serving_ports": [],
 }
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def write_standin_venv(folder):

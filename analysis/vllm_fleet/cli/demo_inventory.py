@@ -43,7 +43,7 @@ def write_demo_inventory(folder: Path) -> list[Path]:
         "fleet_results_dir": str(folder / "results"),
         # A new study each time, so that every figure printed was measured just now.
         "fleet_study": f"demo-{uuid.uuid4().hex[:6]}",
-        "fleet_port": _free_port(),
+        "fleet_port": free_port(),
         # By reference, because a proxy's address may hold a password.
         "fleet_download_env": {name: f"{{{{ lookup('env', '{name}') }}}}" for name in names},
         "demo_prompts": str(resource("inventory/demo/prompts.json")),
@@ -90,7 +90,7 @@ def _reachable(url: str) -> bool:
     return True
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])

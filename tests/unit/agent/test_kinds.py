@@ -7,11 +7,11 @@ import subprocess
 
 import pytest
 from vllm_fleet.agent.api import Endpoint
+from vllm_fleet.cli.demo_inventory import free_port
 from vllm_fleet.report.write import write_report
 from vllm_fleet.results.scores import Reply
 
 from tests.hosts.host import wait_until
-from tests.unit.local_host import free_port
 
 KEY = "a-made-up-key-0123456789"
 
