@@ -28,17 +28,17 @@ class DemoHost:
             "fleet_workloads": {"short": WORKLOAD},
         }
 
-    def fleet(self, *arguments: str, **variables: Any) -> Any:
+    def fleet(self, *arguments: str, may_fail: bool = False, **variables: Any) -> Any:
         """The command's JSON. Its progress goes to standard error."""
         extra = self.variables | {f"fleet_{name}": value for name, value in variables.items()}
         argv = [str(Path(sys.executable).with_name("vllm-fleet")), *arguments, "--json"]
         argv += ["-i", str(self.inventory), "-e", json.dumps(extra)]
         done = subprocess.run(argv, stdout=subprocess.PIPE, text=True, check=False)
-        if done.returncode:
+        if done.returncode and not (may_fail and done.stdout):
             sys.exit(f"vllm-fleet {arguments[0]} exited {done.returncode}. Files are in {self.scratch}.")
         return json.loads(done.stdout)
 
-    def study(self, **variables: Any) -> Any:
+    def study(self, may_fail: bool = False, **variables: Any) -> Any:
         """Run a study, and return its report.json."""
-        (report,) = self.fleet("run", **variables)["reports"]
+        (report,) = self.fleet("run", may_fail=may_fail, **variables)["reports"]
         return json.loads(Path(report["path"]).with_suffix(".json").read_text())

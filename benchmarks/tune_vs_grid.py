@@ -5,10 +5,13 @@ The grid has one run for each distinct server that the knobs can reach. Tuning g
 
 import argparse
 import json
+import math
 from pathlib import Path
+from typing import Any
 
 from demo_host import DemoHost
 from tabulate import tabulate
+from vllm_fleet.compare.intervals import ratio
 from vllm_fleet.control.modules import module
 from vllm_fleet.search.knobs import behaviour, knob_names, values_of, vllm_defaults
 from vllm_fleet.search.subject import Subject, subjects_on
@@ -38,6 +41,31 @@ def full_grid(subject: Subject) -> dict[str, Settings]:
     return grid
 
 
+def valid_runs(report: Any) -> list[dict[str, Any]]:
+    return [run for run in report["runs"] if run["status"] != "invalid"]
+
+
+def run_grid(host: DemoHost, grid: dict[str, Settings]) -> dict[str, float]:
+    """Output tokens/s. A server that crashes is a result, and counts as 0."""
+    report = host.study(may_fail=True, variants={f"grid{n}": each.model_dump() for n, each in enumerate(grid.values())})
+    measured = {run["variant"]: run["output_throughput"] for run in valid_runs(report)}
+    speeds = {same: measured.get(f"grid{n}", 0) for n, same in enumerate(grid)}
+    rows = [[speeds[same], *(getattr(settings, name) for name in SHOWN)] for same, settings in grid.items()]
+    print(tabulate(sorted(rows, key=lambda row: -row[0]), ["Output tok/s", *SHOWN], floatfmt=".1f"), flush=True)
+    return speeds
+
+
+def rematch(host: DemoHost, winner: Settings, best: Settings) -> str:
+    """The best of many single runs is overstated, so the two meet again on fresh, interleaved repeats."""
+    variants = {"best": best.model_dump(), "winner": winner.model_dump()}
+    runs = valid_runs(host.study(variants=variants, repeats=3, restart="repeat", study="rematch"))
+    old, new = (
+        {run["source"]: math.log(run["output_throughput"]) for run in runs if run["variant"] == name}
+        for name in variants
+    )
+    return "{ratio:.2f} ({low:.2f} to {high:.2f})".format(**ratio([old], [new]).as_json())
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hold", action="append", default=[], help="a knob that neither side turns, to save time")
@@ -48,20 +76,16 @@ def main() -> None:
     budget = len(grid) // 2
     repeats = "3" if budget >= 12 else "2"
     (tuning,) = host.fleet("tune", "--start", "vllm", "--max-runs", str(budget), "--repeats", repeats)
-    print(json.dumps({key: tuning[key] for key in ("verdict", "settings", "confirmation", "runs")}), flush=True)
+    print(json.dumps(tuning, indent=1), flush=True)
 
-    report = host.study(variants={f"grid{n}": each.model_dump() for n, each in enumerate(grid.values())})
-    measured = {run["variant"]: run["output_throughput"] for run in report["runs"] if run["status"] != "invalid"}
-    speeds = {same: measured[f"grid{n}"] for n, same in enumerate(grid)}
-    rows = [[speeds[same], *(getattr(settings, name) for name in SHOWN)] for same, settings in grid.items()]
-    print(tabulate(sorted(rows, key=lambda row: -row[0]), ["Output tok/s", *SHOWN], floatfmt=".1f"))
-
-    winner = subject.as_sized().model_copy(update=tuning["settings"])
-    in_grid, best = speeds[behaviour(subject, winner, subject.layout(winner))], max(speeds.values())
+    speeds = run_grid(host, grid)
+    settings = subject.as_sized().model_copy(update=tuning["settings"])
+    winner, best = behaviour(subject, settings, subject.layout(settings)), max(speeds, key=speeds.__getitem__)
     print(f"runs: tuning {tuning['runs']}, the grid {len(grid)}")
-    print(f"the winner over the grid's best, both in the grid: {in_grid / best:.2f}")
+    print(f"the winner over the grid's best, in the grid: {speeds[winner] / speeds[best]:.2f}", flush=True)
+    if winner != best:
+        print(f"the winner over the grid's best, on fresh repeats: {rematch(host, settings, grid[best])}")
     if check := tuning["confirmation"]:
-        print(f"the winner's confirmed throughput over the grid's best: {check['winner'] / best:.2f}")
         print(f"ratio={check['ratio']:.2f}")
 
 
