@@ -63,7 +63,8 @@ def rematch(host: DemoHost, winner: Settings, best: Settings) -> str:
         {run["source"]: math.log(run["output_throughput"]) for run in runs if run["variant"] == name}
         for name in variants
     )
-    return "{ratio:.2f} ({low:.2f} to {high:.2f})".format(**ratio([old], [new]).as_json())
+    found = ratio([old], [new])
+    return f"{found.value:.2f}" + (" ({:.2f} to {:.2f})".format(*found.interval) if found.interval else "")
 
 
 def main() -> None:
