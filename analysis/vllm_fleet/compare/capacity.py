@@ -90,12 +90,13 @@ def run_goodput(run: Run, slo: Slo) -> float | None:
 def _attain(series: Series, load: Load, slo: Slo) -> Attainment:
     point, failed = series.points.get(load), series.failed.get(load, [])
     copies_once = {(run.sample, run.key, run.attempt): run for run in (point.runs if point else []) + failed}
-    runs = list(copies_once.values())
+    runs = [run for run in copies_once.values() if run.metrics]
     sent = int(sum(run.metrics.get("completed", 0) + run.lost_requests for run in runs))
-    notes = [f"{sum(run.lost_requests for run in failed)} failed requests count as misses"] if failed else []
+    lost = sum(run.lost_requests for run in failed)
+    notes = [f"{lost} failed requests count as misses"] if lost else []
     share = goodput = None
     details = [run.requests for run in runs if run.requests]
-    if detailed := len(details) == len(runs):
+    if detailed := 0 < len(details) == len(runs):
         times = _milliseconds(details)
         observed = [_statistic(times[each.metric], each) for each in slo.objectives]
         verdicts = [_allows(each, value) for each, value in zip(slo.objectives, observed, strict=True)]
@@ -104,7 +105,10 @@ def _attain(series: Series, load: Load, slo: Slo) -> Attainment:
     else:
         observed = [_summarised(point, each.statistic, each.metric) for each in slo.objectives]
         verdicts = [False] if failed else [_bounded(point, each) for each in slo.objectives]
-        notes.append("no per-request data (--save-detailed), so figures are means of each run's own")
+        notes += ["no per-request data (--save-detailed), so figures are means of each run's own"] if runs else []
+    if broken := next((run for run in failed if run.broke_off), None):
+        verdicts.append(False)
+        notes.append(f"a run broke off ({broken.reasons[0].rstrip('.')})")
     if any(map(_fell_behind, runs)):
         verdicts.append(False)
         notes.append("the server fell behind the arrivals, so a longer run would only queue more")

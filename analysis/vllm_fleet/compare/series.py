@@ -71,7 +71,7 @@ class Point:
 class Series:
     labels: Labels
     points: dict[Load, Point] = field(default_factory=dict)  # From the lowest load up.
-    failed: dict[Load, list[Run]] = field(default_factory=dict)  # Runs that lost requests. Only an SLO counts them.
+    failed: dict[Load, list[Run]] = field(default_factory=dict)  # Runs that lost requests or broke off.
     name: str = ""  # What sets it apart within its group.
 
     @property
@@ -166,7 +166,7 @@ def _attach_failed_runs(
     for (group, _), series in found.items():
         declared[series.labels, series.example.workload, group.pattern].append(series)
     for run in runs:
-        if run.status != "invalid" or run.retried or not run.lost_requests:
+        if run.status != "invalid" or run.retried or not (run.lost_requests or run.broke_off):
             continue
         for series in declared[labels[run], run.workload, run.load.pattern]:
             # The token counts of a failed run are those of its survivors, so they only roughly give its workload.

@@ -183,6 +183,7 @@ def read_run(path: Path, document: Mapping[str, Any]) -> Run:
     )
     if record.failure:
         run.status, run.remedy = "invalid", record.failure.remedy
+        run.broke_off = server.start_id is not None
         if not any(record.failure.cause in reason for reason in run.reasons):
             run.reasons.insert(0, record.failure.cause)
     _add_result(run, record, path)

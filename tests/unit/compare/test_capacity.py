@@ -62,6 +62,15 @@ def test_a_higher_load_at_which_everything_failed_is_a_known_limit(study):
     assert (found.point.load.value, found.at_least) == (8, False)
 
 
+@pytest.mark.parametrize(("load", "started", "highest"), [(8, True, 4), (16, True, 8), (8, False, 8)])
+def test_a_load_at_which_the_server_died_is_a_miss_but_a_failed_start_is_not(study, load, started, highest):
+    died = {"failure": {"cause": "The server ran out of memory."}, "server": {"start_id": "x" if started else None}}
+    (save_run(study, load=load, repeat=2, **died) / "result.json").unlink()
+    found = capacity(study, "ttft:p95<5s")
+    assert (found.point.load.value, found.at_least) == (highest, not started)
+    assert ("a run broke off (The server ran out of memory)" in found.attainments[-1].notes) == started
+
+
 @pytest.mark.parametrize(("limit", "meets"), [("3s", True), ("1s", None), ("400ms", False)])
 def test_without_per_request_data_other_percentiles_decide_only_if_they_can(tmp_path, limit, meets):
     save(tmp_path / "r.json", serve_result(median_ttft_ms=500, p99_ttft_ms=2000))
