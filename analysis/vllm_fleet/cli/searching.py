@@ -3,7 +3,7 @@
 import json
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ from vllm_fleet.cli.display import Display
 from vllm_fleet.cli.playbook import Outcome, Target, run_playbook
 from vllm_fleet.control.remote import OVERRIDES, host_folder
 from vllm_fleet.errors import FleetError
-from vllm_fleet.search.rounds import Ending, Measure, Rounds, SearchStopped
+from vllm_fleet.search.rounds import Ending, Rounds, SearchStopped
 from vllm_fleet.search.subject import Subject
 from vllm_fleet.study.schema import Study
 
@@ -48,10 +48,10 @@ class Search(Generic[Answer]):
     def folder_of(self, host: str) -> Path:
         return host_folder(self.hosts[host].folder, host)
 
-    def rounds(self, subject: Subject) -> Measure:
+    def rounds(self, subject: Subject) -> Rounds:
         return Rounds(self.folder_of(subject.host_name), subject.identity, partial(self._launch, subject.host_name))
 
-    def run(self, searches: dict[str, list[Callable[[], Answer]]]) -> list[Answer]:
+    def run(self, searches: Mapping[str, Sequence[Callable[[], Answer]]]) -> list[Answer]:
         """A host's searches take turns. One that stops does not stop the others."""
 
         def on_host(host: str) -> list[Answer]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from vllm_fleet.compare.capacity import Capacity, find_capacity
 from vllm_fleet.errors import FleetError
-from vllm_fleet.search.rounds import Measure, Round, SearchStopped
+from vllm_fleet.search.rounds import Measure, NothingMeasured, Round, SearchStopped
 from vllm_fleet.search.subject import Subject, with_load
 from vllm_fleet.study.slo import Slo
 from vllm_fleet.study.workloads import Workload
@@ -92,10 +92,13 @@ class CapacitySearch:
         done = self.measure(self.subject.variables({variant: self._settings}, self._workload(value), repeats))
         self._rounds[value] = done
         capacity = self._capacity(value)
-        # Lost requests are a miss. A server that cannot start at all is no answer about the load.
-        if capacity is None and not any(run.lost_requests or self._any_worked for run in done.runs):
-            raise SearchStopped(done.why_none(variant))
-        return bool(capacity and capacity.point)
+        if capacity is None:
+            # A server that cannot start, or that has carried no load at all, says nothing about this one.
+            if any(run.lost_requests or (run.broke_off and self._any_worked) for run in done.runs):
+                return False
+        elif capacity.point is None or capacity.point.repeats >= repeats:
+            return capacity.point is not None
+        raise NothingMeasured(f"At {self.goal.shape} {value:g}: {done.why_none(variant)} Run again to go on from here.")
 
     @property
     def _any_worked(self) -> bool:

@@ -126,6 +126,8 @@ class Tuner:
         variants = {f"confirm_start-{mark}": start, f"confirm_winner-{mark}": self._best}
         done = self._measure(variants, self.goal.repeats, self.subject.study.attempts)
         old, new = ((score_of(done.series(name), self.goal.slo) or Score(None)).point for name in variants)
+        if new and new.repeats < self.goal.repeats:
+            new = None  # Settings that fail now and then are nothing to serve, however fast they are otherwise.
         return Confirmation(
             repeats=new.repeats if new else 0,
             start=old.mean(METRIC) if old else None,

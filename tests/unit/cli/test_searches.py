@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 
 def test_tune_finds_the_faster_value_replays_and_hands_it_to_the_next_study(fleet, local_host):
     local_host.variables |= {
@@ -40,3 +42,18 @@ def test_capacity_finds_a_known_limit_and_feeds_the_cost_table(fleet, local_host
     (row,) = group["capacity"]
     assert row["load"]["value"] == 3
     assert row["cost_per_million_output_tokens"] == answer["cost_per_million_output_tokens"] > 0
+
+
+@pytest.mark.parametrize(
+    "command",
+    [("tune", "--knob", "max_num_seqs"), ("capacity", "--slo", "ttft:p95<9s", "--max", "2", "--repeats", "1")],
+)
+def test_a_search_that_found_nothing_measures_again_once_the_host_is_mended(fleet, local_host, command):
+    program = local_host.folder / "venv/bin/vllm"
+    whole = program.read_text()
+    program.write_text(whole.replace("main()", "import sys\nsys.exit(1) if sys.argv[1] == 'serve' else main()"))
+    broken = fleet(*command)
+    assert (broken.returncode, "Traceback" in broken.stderr) == (1, False)
+    program.write_text(whole)
+    mended = fleet(*command)
+    assert mended.returncode == 0, mended.stderr

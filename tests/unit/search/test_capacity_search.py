@@ -54,3 +54,28 @@ def test_a_rate_that_the_server_falls_behind_is_a_miss_whatever_its_latencies(lo
         return done
 
     assert 5 <= CapacitySearch(subject_of(local_host), Goal(SLO, "rate"), measure).run()["capacity"] <= 5.6
+
+
+@pytest.mark.parametrize("failing_repeats", [1, 3])
+def test_a_load_is_not_confirmed_by_repeats_that_gave_no_result(local_host, failing_repeats):
+    def measure(variables):
+        done = Simulated(lambda *_: 10, ttft=lambda _, load: load.value / 11.5)(variables)
+        for run in done.runs[1 : 1 + failing_repeats]:
+            run.metrics, run.requests = {}, None
+            run.mark("invalid", "Port 8000 is in use.")
+        return done
+
+    with pytest.raises(SearchStopped, match="At concurrency 11: Port 8000 is in use"):
+        CapacitySearch(subject_of(local_host), Goal(SLO), measure).run()
+
+
+@pytest.mark.parametrize("first_fatal_repeat", [0, 1])
+def test_a_load_that_kills_the_server_is_a_miss_even_if_it_survived_once(local_host, first_fatal_repeat):
+    def measure(variables):
+        done = Simulated(lambda *_: 10, ttft=lambda _, load: load.value / 8.5)(variables)
+        for run in (run for run in done.runs[first_fatal_repeat:] if run.load.value > 6):
+            run.metrics, run.requests, run.broke_off = {}, None, True
+            run.mark("invalid", "The server ran out of memory.")
+        return done
+
+    assert CapacitySearch(subject_of(local_host), Goal(SLO), measure).run()["capacity"] == 6

@@ -57,6 +57,14 @@ def test_a_crash_is_a_result_and_what_cannot_work_is_not_run(local_host):
     assert (tuning.runs, tuning.settings["extra_args"]) == (3 + 6, ["--block-size=64"])
 
 
+def test_a_winner_that_crashes_in_one_of_its_repeats_is_not_better(local_host):
+    eager_speeds = iter([50, 50, None, 50])
+    measure = Simulated(lambda settings, _: next(eager_speeds) if settings["enforce_eager"] else 10, noise=0.01)
+    tuning = Tuner(subject_of(local_host), Goal(only_knobs=("enforce_eager",)), measure).run()
+    assert (tuning.verdict, "enforce_eager" in tuning.settings) == ("no better", False)
+    assert "did not hold up" in tuning_line(tuning)[1]
+
+
 def test_limits_that_the_workload_never_reaches_are_not_tried(local_host):
     goal = Goal(only_knobs=("max_num_seqs", "max_num_batched_tokens"))
     assert Tuner(subject_of(local_host), goal, Simulated(speed)).run().runs == 1

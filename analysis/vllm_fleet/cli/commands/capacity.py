@@ -2,6 +2,7 @@
 
 import json
 from enum import StrEnum
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -35,8 +36,16 @@ def command(
     from vllm_fleet.cli.playbook import Target
     from vllm_fleet.cli.searching import Search
     from vllm_fleet.search.capacity import CapacitySearch, Goal
+    from vllm_fleet.search.rounds import NothingMeasured, Rounds
     from vllm_fleet.search.subject import subjects_on
     from vllm_fleet.study.slo import parse_slo
+
+    def find(finder: CapacitySearch, rounds: Rounds) -> dict[str, Any]:
+        try:
+            return finder.run()
+        except NothingMeasured:
+            rounds.forget_failures()
+            raise
 
     target = Target(inventory, limit, extra_vars).setting(only_models=model, pause_serving=pause_serving)
     search, searches = Search[dict[str, Any]](target, "capacity", slo), {}
@@ -44,9 +53,9 @@ def command(
         if not found.study.slo:
             raise FleetError("--slo: capacity needs one, such as 'ttft:p95<3s,tpot:p95<100ms'. Or set fleet_slo.")
         goal = Goal(parse_slo(found.study.slo), by.value, highest, repeats, seconds)
-        subjects = subjects_on(host, found.study, found.facts, workload)
-        searches[host] = [CapacitySearch(subject, goal, search.rounds(subject)).run for subject in subjects]
-    answers = search.run(dict(searches))
+        chosen = [(each, search.rounds(each)) for each in subjects_on(host, found.study, found.facts, workload)]
+        searches[host] = [partial(find, CapacitySearch(subject, goal, rounds), rounds) for subject, rounds in chosen]
+    answers = search.run(searches)
     if as_json:
         print(json.dumps(answers, indent=2))
     lines = [*map(_describe, answers), *(f"Report: {path}" for path in search.report())]

@@ -38,18 +38,21 @@ def command(
     from vllm_fleet.report.terminal import table_text
     from vllm_fleet.report.tuning_tables import trials_table, tuning_line
     from vllm_fleet.results.tuning import Tuning
+    from vllm_fleet.search.rounds import Rounds
     from vllm_fleet.search.subject import subjects_on
     from vllm_fleet.search.tune import Goal, Tuner
     from vllm_fleet.search.tuned import store_tuning, write_tuned_inventory
     from vllm_fleet.study.slo import parse_slo
 
-    def tune(tuner: Tuner) -> Tuning:
+    def tune(tuner: Tuner, rounds: Rounds) -> Tuning:
         tuning = tuner.run()
+        if tuning.verdict == "failed":
+            rounds.forget_failures()
         store_tuning(search.folder_of(tuning.host), tuning)
         return tuning
 
     target = Target(inventory, limit, extra_vars).setting(only_models=model, pause_serving=pause_serving)
-    search, tuners = Search[Tuning](target, "tune", slo), {}
+    search, searches = Search[Tuning](target, "tune", slo), {}
     for host, found in search.hosts.items():
         builds = [name for name, each in found.study.builds.items() if not each.client_only]
         if build not in builds and (build or len(builds) > 1):
@@ -57,10 +60,9 @@ def command(
         within = parse_slo(found.study.slo) if found.study.slo else None
         goal = Goal(within, max_runs, max_minutes, repeats, start == Start.vllm, tuple(knob or ()))
         subjects = subjects_on(host, found.study.without_variants(), found.facts, workload)
-        tuners[host] = [
-            Tuner(each, goal, search.rounds(each)) for each in subjects if build in (None, each.server.build)
-        ]
-    tunings = search.run({host: [partial(tune, tuner) for tuner in each] for host, each in tuners.items()})
+        chosen = [(each, search.rounds(each)) for each in subjects if build in (None, each.server.build)]
+        searches[host] = [partial(tune, Tuner(subject, goal, rounds), rounds) for subject, rounds in chosen]
+    tunings = search.run(searches)
 
     earlier = {
         host: found.study.model_dump(exclude_unset=True).get("tuned", {}) for host, found in search.hosts.items()
