@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 from vllm_fleet.agent.datasets import LAYOUTS, Exchange, read_exchanges
+from vllm_fleet.agent.files import write_atomically
 from vllm_fleet.agent.tokenizer import Encode, open_tokenizer
 from vllm_fleet.errors import FleetError
 
@@ -57,7 +57,10 @@ def build_subset(
                 f"and {count} are needed. {_remedy(scan, min_tokens, max_tokens, count)}"
             )
     content = _render([exchange for exchange, _ in chosen], layout)
-    _write_atomically(out, content)
+    try:
+        write_atomically(out, content)
+    except OSError as error:
+        raise FleetError(f"{out}: cannot be written ({error.strerror}). Check its folder and the free space.") from None
     prompts = [ids for _, ids in chosen]
     return Subset(
         sha256=hashlib.sha256(content).hexdigest(),
@@ -169,22 +172,6 @@ def _is_number(text: str) -> bool:
     except ValueError:
         return False
     return True
-
-
-def _write_atomically(out: Path, content: bytes) -> None:
-    partial = out.with_name(f".{out.name}.{os.getpid()}.partial")
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(out)
-    except OSError as error:
-        raise FleetError(f"{out}: cannot be written ({error.strerror}). Check its folder and the free space.") from None
-    finally:
-        with suppress(OSError):
-            partial.unlink()
 
 
 def _shared_prefix(first: list[int], second: list[int]) -> int:
