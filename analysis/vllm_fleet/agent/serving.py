@@ -130,6 +130,7 @@ def _start_and_check(paths: HostPaths, service: Service, already_running: bool) 
             )
     except RunFailed as error:
         error.failure["cause"] = f"{service.unit}: {error.failure['cause']}"
+        systemctl("stop", service.unit)  # If it is one that is to stay, it comes back as a fresh process.
         raise
 
 
@@ -137,6 +138,8 @@ def _restore(paths: HostPaths, previous: list[Service]) -> str:
     try:
         _switch_to(paths, previous)
     except RunFailed as error:
+        # One that fails must not keep the others down, and systemd may yet bring it up.
+        systemctl("enable", "--now", *(service.unit for service in previous))
         return f"The previous servers were put back, but DO NOT WORK either. {_explain(error)}"
     return "The previous servers are back, and answer." if previous else "Nothing was served before, or is now."
 

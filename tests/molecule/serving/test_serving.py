@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 
 import pytest
@@ -13,7 +14,8 @@ from tests.standin.files import sha256, write_wheel
 
 KEY = 'dummy-key-$HOME-%i-"that"-must-not-be-shown'
 MODELS = ("tiny", "other")
-TINY = "vllm-fleet-serving-tiny.service"
+UNITS = [f"vllm-fleet-serving-{model}.service" for model in MODELS]
+TINY = UNITS[0]
 
 
 def endpoint(host, model="tiny", key=None, address="127.0.0.1"):
@@ -57,6 +59,27 @@ def test_a_killed_server_returns(lab, victim):
     for pid in (pid for pid, (name, _) in host.processes().items() if name == victim):
         os.kill(pid, signal.SIGKILL)
     wait_until(lambda: main_pid(host) != before and all(answers(host, model) for model in MODELS), "the servers")
+
+
+def test_serve_restarts_a_hung_server(lab):
+    host = lab["first"]
+    before = main_pid(host)
+    host.run("systemctl", "kill", "--signal=STOP", TINY)
+    assert "The previous servers are back" in lab.fleet("serve", "first", start_timeout=5).finish(1).output
+    assert (main_pid(host) != before, answers(host)) == (True, True)
+
+
+def test_a_previous_server_that_no_longer_works_does_not_keep_the_others_down(lab):
+    host = lab["first"]
+    drop_in = host.path(f"/etc/systemd/system/{TINY}.d/broken.conf")
+    drop_in.parent.mkdir()
+    drop_in.write_text("[Service]\nEnvironment=STANDIN_FAIL_EVERY=1\n")
+    assert "DO NOT WORK" in lab.fleet("serve", "first", extra_env={"STANDIN_CRASH": "x"}).finish(1).output
+    assert host.run("systemctl", "is-enabled", *UNITS).split() == ["enabled"] * 2
+    shutil.rmtree(drop_in.parent)
+    host.run("systemctl", "daemon-reload")
+    host.run("systemctl", "restart", TINY)
+    wait_until(lambda: all(answers(host, model) for model in MODELS), "the servers")
 
 
 def test_a_bad_upgrade_is_undone_and_goes_no_further(lab, tmp_path):
