@@ -8,7 +8,7 @@ from typing import Any
 from vllm_fleet.agent import procfs
 from vllm_fleet.agent.api import Endpoint
 from vllm_fleet.agent.diagnosis import diagnose
-from vllm_fleet.agent.failure import RunFailed, last_lines
+from vllm_fleet.agent.failure import RunFailed, ServerDown, last_lines
 from vllm_fleet.agent.supervisors import Supervisor
 
 _POLL_SECONDS = 0.25
@@ -79,10 +79,10 @@ class RunningServer:
         time.sleep(1)  # The survivors log the cause.
         raise self.death()
 
-    def death(self) -> RunFailed:
+    def death(self) -> ServerDown:
         oom_killed = procfs.vm_counters().get("oom_kill", 0) > self._oom_kills
         signal = self.supervisor.fatal_signal() if self.supervisor else None
-        return RunFailed(**diagnose(self.log(), signal=signal, oom_killed=oom_killed))
+        return ServerDown(**diagnose(self.log(), signal=signal, oom_killed=oom_killed))
 
     def log(self) -> str:
         return self.endpoint.hide_key(self.supervisor.log()) if self.supervisor else ""

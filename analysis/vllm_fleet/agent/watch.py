@@ -2,7 +2,7 @@
 
 import time
 
-from vllm_fleet.agent.failure import RunFailed, last_lines
+from vllm_fleet.agent.failure import RunFailed, ServerDown, last_lines
 from vllm_fleet.agent.server import RunningServer
 
 
@@ -26,7 +26,7 @@ class Watch:
         if (counters and counters != self._counters) or not (counters or self.server.supervisor):
             self._counters, self._moved = counters, moment
         elif time.monotonic() - self._moved > stall:
-            raise RunFailed(
+            raise ServerDown(
                 f"The server hung: it processed no token for {stall} s.",
                 "If the host is only slow, raise fleet_stall_timeout.",
                 last_lines(self.server.log()),

@@ -115,7 +115,7 @@ class Run:
     scores: Scores | None = None  # From the quality check of the same server.
     dropped: bool = False  # The study's latest launch still has its server, but no longer asks for this run.
     retried: bool = False  # It is invalid, and another attempt succeeded.
-    broke_off: bool = False  # Its server had answered, and then the run failed: a death under load, say.
+    broke_off: bool = False  # Its server had answered, and then died or hung.
 
     @property
     def imported(self) -> bool:

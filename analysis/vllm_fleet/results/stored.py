@@ -79,6 +79,7 @@ class _Workload(BaseModel):
 class _Failure(BaseModel):
     cause: str
     remedy: str | None = None
+    server_down: bool = False
 
 
 class _Record(BaseModel):
@@ -183,7 +184,7 @@ def read_run(path: Path, document: Mapping[str, Any]) -> Run:
     )
     if record.failure:
         run.status, run.remedy = "invalid", record.failure.remedy
-        run.broke_off = server.start_id is not None
+        run.broke_off = record.failure.server_down and server.start_id is not None
         if not any(record.failure.cause in reason for reason in run.reasons):
             run.reasons.insert(0, record.failure.cause)
     _add_result(run, record, path)

@@ -7,6 +7,7 @@ import socket
 import time
 
 import pytest
+from vllm_fleet.results.load import load_results
 
 HANG = {"STANDIN_HANG_AFTER": 1}
 
@@ -60,6 +61,8 @@ def test_each_broken_server_is_explained_and_stops_no_other(local_host):
     assert reasons.keys() == faults.keys()
     for name, (_, expected) in faults.items():
         assert expected in reasons[name]
+    broke_off = [run.variant for run in load_results([local_host.paths.root / "studies"]).runs if run.broke_off]
+    assert broke_off == ["hung"]
 
 
 def test_a_stranger_on_the_port_is_never_measured_and_the_server_is_given_up(local_host):

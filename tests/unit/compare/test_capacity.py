@@ -62,13 +62,26 @@ def test_a_higher_load_at_which_everything_failed_is_a_known_limit(study):
     assert (found.point.load.value, found.at_least) == (8, False)
 
 
-@pytest.mark.parametrize(("load", "started", "highest"), [(8, True, 4), (16, True, 8), (8, False, 8)])
-def test_a_load_at_which_the_server_died_is_a_miss_but_a_failed_start_is_not(study, load, started, highest):
-    died = {"failure": {"cause": "The server ran out of memory."}, "server": {"start_id": "x" if started else None}}
-    (save_run(study, load=load, repeat=2, **died) / "result.json").unlink()
+@pytest.mark.parametrize(("load", "highest"), [(8, 4), (16, 8)])
+def test_a_load_at_which_the_server_died_is_a_miss(study, load, highest):
+    failure = {"cause": "The server ran out of memory.", "server_down": True}
+    (save_run(study, load=load, repeat=2, failure=failure) / "result.json").unlink()
     found = capacity(study, "ttft:p95<5s")
-    assert (found.point.load.value, found.at_least) == (highest, not started)
-    assert ("a run broke off (The server ran out of memory)" in found.attainments[-1].notes) == started
+    assert (found.point.load.value, found.at_least) == (highest, False)
+    assert "a run broke off (The server ran out of memory)" in found.attainments[-1].notes
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        {"failure": {"cause": "The disk was full."}},
+        {"failure": {"cause": "It died as it started.", "server_down": True}, "server": {"start_id": None}},
+    ],
+)
+def test_a_failure_that_the_load_did_not_cause_is_no_miss(study, fault):
+    (save_run(study, load=8, repeat=2, **fault) / "result.json").unlink()
+    found = capacity(study, "ttft:p95<5s")
+    assert (found.point.load.value, found.at_least) == (8, True)
 
 
 @pytest.mark.parametrize(("limit", "meets"), [("3s", True), ("1s", None), ("400ms", False)])
