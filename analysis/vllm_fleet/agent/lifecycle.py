@@ -1,10 +1,13 @@
 """Launches and cancels the study that a host runs in the background."""
 
 import fcntl
+import os
 import signal
 import subprocess
 import time
 import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +35,20 @@ def agent_holds_lock(paths: HostPaths) -> bool:
     return False
 
 
+@contextmanager
+def cancel_lock(paths: HostPaths, mode: int = fcntl.LOCK_SH) -> Iterator[None]:
+    """Halfway through a cancel, a study looks ended for no reason, and its host looks free."""
+    with ExitStack() as stack:
+        with suppress(FileNotFoundError):
+            folder = os.open(paths.state, os.O_RDONLY)  # A full disk may have no room for a lock file.
+            stack.callback(os.close, folder)
+            fcntl.flock(folder, mode)
+        yield
+
+
 def running_study(paths: HostPaths) -> dict[str, Any] | None:
-    active: dict[str, Any] | None = read_json(paths.active)
+    with cancel_lock(paths):
+        active: dict[str, Any] | None = read_json(paths.active)
     if active is None or agent_holds_lock(paths):
         return active
     # While the host reboots, or after a crash, systemd is about to start the agent again.
@@ -70,6 +85,11 @@ def launch(paths: HostPaths) -> dict[str, Any]:
 
 
 def cancel(paths: HostPaths) -> dict[str, Any]:
+    with cancel_lock(paths, fcntl.LOCK_EX):
+        return _cancel(paths)
+
+
+def _cancel(paths: HostPaths) -> dict[str, Any]:
     active, plan = read_json(paths.active), read_json(paths.plan, {})
     paths.active.unlink(missing_ok=True)
     if plan.get("systemd"):

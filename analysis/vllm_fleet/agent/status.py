@@ -10,7 +10,7 @@ from statistics import fmean
 from typing import Any
 
 from vllm_fleet.agent.files import read_json
-from vllm_fleet.agent.lifecycle import agent_holds_lock, running_study, where_the_agent_logs
+from vllm_fleet.agent.lifecycle import agent_holds_lock, cancel_lock, running_study, where_the_agent_logs
 from vllm_fleet.agent.schedule import Run, scheduled_runs, unfinished
 from vllm_fleet.agent.store import Store, run_folders
 from vllm_fleet.hostpaths import HostPaths
@@ -19,8 +19,9 @@ _BATCH_BYTES = 32 * 2**20
 
 
 def status(paths: HostPaths, study: str) -> dict[str, Any]:
-    store, active = Store(paths, study), running_study(paths)
-    plan, progress = read_json(store.plan), read_json(store.progress, {})
+    with cancel_lock(paths):
+        store, active = Store(paths, study), running_study(paths)
+        plan, progress = read_json(store.plan), read_json(store.progress, {})
     if plan is None:
         return {"state": "not started"}
     stamp = _stamp(store)

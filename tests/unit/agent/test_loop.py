@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 from vllm_fleet.results.load import load_results
@@ -108,3 +109,18 @@ def test_a_client_that_cannot_be_forked_falls_back_to_the_plain_command(local_ho
     (local_host.site_packages / "zz_patch.pth").write_text(breaks_only_the_launcher)
     assert local_host.run()["state"] == "done"
     assert local_host.records()[0]["client"]["mode"] == "plain"
+
+
+def test_a_status_read_in_the_middle_of_a_cancel_says_that_it_was_cancelled(local_host):
+    local_host.provision(extra_env=HANG)
+    local_host.agent("launch")
+    wait_for((local_host.paths.scratch / "client.log").exists)
+    agent = int(local_host.paths.lock.read_text())
+    os.kill(agent, signal.SIGSTOP)  # So that the cancel has to wait for it.
+    with ThreadPoolExecutor() as pool:
+        pool.submit(local_host.agent, "cancel")
+        wait_for(lambda: not local_host.paths.active.exists())
+        status = pool.submit(local_host.wait)
+        wait([status], timeout=3)
+        os.kill(agent, signal.SIGCONT)
+    assert status.result()["problems"] == ["The study was cancelled. Run the same command again to resume it."]
