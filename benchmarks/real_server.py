@@ -14,14 +14,16 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from vllm_fleet.agent.diagnosis import diagnose
 from vllm_fleet.cli.demo_inventory import free_port
+from vllm_fleet.common.hostpaths import HostPaths
 from vllm_fleet.control.modules import module
-from vllm_fleet.hostpaths import HostPaths
 from vllm_fleet.plan.server_command import base_env, server_argv, server_env
+from vllm_fleet.sizing.candidate import Demand
 from vllm_fleet.sizing.host import host_from_facts
-from vllm_fleet.sizing.layout import Demand, Layout, ModelFacts, size_server
+from vllm_fleet.sizing.layout import Layout, size_server
+from vllm_fleet.sizing.model import ModelShape
 from vllm_fleet.study.settings import Settings
+from vllm_fleet.upstream.logs import diagnose
 
 START_SECONDS = 1200
 LOOPBACK = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -56,7 +58,7 @@ def sized_server(venv: Path, folder: Path, work: Path, settings: Settings, deman
     found = facts["models"]["model"]
     if found["error"]:
         sys.exit(found["error"]["detail"])
-    layout = size_server(host_from_facts(facts), ModelFacts(found["config"], found["weights_bytes"]), settings, demand)
+    layout = size_server(host_from_facts(facts), ModelShape(found["config"], found["weights_bytes"]), settings, demand)
     if not layout.fits:
         sys.exit("\n".join(layout.problems))
     sized, build, port = settings.model_dump() | asdict(layout), _build(venv), free_port()

@@ -21,9 +21,9 @@ from pathlib import Path
 
 from huggingface_hub import snapshot_download
 from real_server import send_burst, sized_server, started, wait_until_ready
-from vllm_fleet.agent.diagnosis import notable_lines
-from vllm_fleet.sizing.layout import Demand
+from vllm_fleet.sizing.candidate import Demand
 from vllm_fleet.study.settings import Settings
+from vllm_fleet.upstream.logs import notable_lines
 
 MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "ibm-granite/granite-3.1-1b-a400m-instruct"]
 REQUESTS, INPUT_TOKENS, OUTPUT_TOKENS = 8, 256, 8

@@ -51,7 +51,7 @@ def recipe(source: Path, tokenizer: str, count: int, out: Path) -> None:
 
 
 def fleet(source: Path, tokenizer: str, count: int, out: Path) -> None:
-    from vllm_fleet.agent.subset import build_subset
+    from vllm_fleet.prompts.subset import build_subset
 
     build_subset(source, tokenizer, min_tokens=MIN_TOKENS, max_tokens=MAX_TOKENS, count=count, out=out)
 

@@ -13,7 +13,7 @@ from demo_host import DemoHost
 from tabulate import tabulate
 from vllm_fleet.compare.intervals import ratio
 from vllm_fleet.control.modules import module
-from vllm_fleet.search.knobs import behaviour, knob_names, values_of, vllm_defaults
+from vllm_fleet.search.choices import behaviour, knob_names, values_of, vllm_defaults
 from vllm_fleet.search.subject import Subject, subjects_on
 from vllm_fleet.study.knobs import turn
 from vllm_fleet.study.settings import Settings

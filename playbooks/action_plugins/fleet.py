@@ -6,9 +6,9 @@ from ansible.errors import AnsibleError
 from ansible.plugins.action import ActionBase
 
 try:
+    from vllm_fleet.common.errors import FleetError
     from vllm_fleet.control.remote import Remote, plain
     from vllm_fleet.control.steps import STEPS
-    from vllm_fleet.errors import FleetError
 except ModuleNotFoundError as missing:
     raise AnsibleError(
         f"This Ansible's Python has no {missing.name}. Run `make install`, then use .venv/bin/ansible-playbook."

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from vllm_fleet.quoting import environment_value, exec_line
+from vllm_fleet.common.quoting import environment_value, exec_line
 
 
 class FilterModule:

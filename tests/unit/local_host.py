@@ -8,12 +8,12 @@ import venv
 from pathlib import Path
 
 from vllm_fleet.cli.demo_inventory import free_port
+from vllm_fleet.common.hostpaths import HostPaths
 from vllm_fleet.control.archive import agent_archive
+from vllm_fleet.control.host_secrets import secrets_for_host
 from vllm_fleet.control.modules import module
-from vllm_fleet.control.secrets import secrets_for_host
-from vllm_fleet.hostpaths import HostPaths
 from vllm_fleet.plan.checks import paths_to_probe
-from vllm_fleet.plan.host import plan_host, with_installed_builds
+from vllm_fleet.plan.for_study import plan_host, with_installed_builds
 from vllm_fleet.plan.models import model_query
 from vllm_fleet.study.variables import load_study
 

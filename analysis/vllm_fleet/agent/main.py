@@ -6,10 +6,12 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from vllm_fleet.agent import launcher, lifecycle, loop, prepare, serving, status
-from vllm_fleet.agent.fetch import fetch_model
-from vllm_fleet.errors import FleetError
-from vllm_fleet.hostpaths import HostPaths
+from vllm_fleet.agent import prepare, swap
+from vllm_fleet.agent.loop import lifecycle, runner, status
+from vllm_fleet.agent.measure import launcher
+from vllm_fleet.common.downloads import fetch_model
+from vllm_fleet.common.errors import FleetError
+from vllm_fleet.common.hostpaths import HostPaths
 
 COMMANDS: dict[str, Callable[..., Any]] = {
     "models": prepare.prepare_models,
@@ -17,7 +19,7 @@ COMMANDS: dict[str, Callable[..., Any]] = {
     "busy": lambda paths: {"active": lifecycle.running_study(paths)},
     "launch": lifecycle.launch,
     "cancel": lifecycle.cancel,
-    "serve": serving.serve,
+    "serve": swap.serve,
     "status": status.status,
     "watch": status.watch,
     "export": status.export,
@@ -28,7 +30,7 @@ def main() -> None:
     root, command, *rest = sys.argv[1:]
     os.umask(0o022)  # The service account reads what root writes, whatever sudo's mask.
     if command == "run":
-        loop.run_active_study(HostPaths(root))
+        runner.run_active_study(HostPaths(root))
     elif command == "launcher":
         launcher.serve_jobs(*rest)
     elif command == "download":

@@ -10,15 +10,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from vllm_fleet.agent.account import as_account
 from vllm_fleet.agent.failure import last_lines
-from vllm_fleet.agent.fetch import fetch
-from vllm_fleet.agent.files import read_json, write_json
-from vllm_fleet.agent.schedule import model_is_present, subset_marker
-from vllm_fleet.agent.store import Store
-from vllm_fleet.agent.subset import build_subset
-from vllm_fleet.errors import FleetError, hide
-from vllm_fleet.hostpaths import HostPaths
+from vllm_fleet.agent.loop.schedule import model_is_present, subset_marker
+from vllm_fleet.agent.loop.store import Store
+from vllm_fleet.agent.system.account import as_account
+from vllm_fleet.common.downloads import fetch
+from vllm_fleet.common.errors import FleetError, hide
+from vllm_fleet.common.files import read_json, write_json
+from vllm_fleet.common.hostpaths import HostPaths
+from vllm_fleet.prompts.subset import build_subset
 
 
 class Step:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from vllm_fleet.cli import commands
-from vllm_fleet.errors import FleetError
+from vllm_fleet.common.errors import FleetError
 
 # Plain help: importing rich to draw it would double the start-up time.
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)

@@ -13,10 +13,10 @@ from typing import Any
 
 import yaml
 
-from vllm_fleet.errors import FleetError
-from vllm_fleet.resources import resource
-from vllm_fleet.sizing.wheels import wheel_for
+from vllm_fleet.common.errors import FleetError
+from vllm_fleet.common.resources import resource
 from vllm_fleet.study.schema import Study
+from vllm_fleet.upstream.wheels import wheel_for
 
 _TORCH_INDEX = "https://download.pytorch.org/whl/cpu/torch/"
 _NETWORK_VARIABLE = re.compile(

@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from vllm_fleet.textfiles import read_text
+from vllm_fleet.common.text import read_text
 
 _VARIABLE_FOLDERS = ("group_vars", "host_vars")
 _TEXT_SUFFIXES = ("", ".yml", ".yaml", ".json", ".ini")

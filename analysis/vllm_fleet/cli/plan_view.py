@@ -6,7 +6,7 @@ from typing import Any
 from tabulate import tabulate
 
 from vllm_fleet.control.preflight import skipped_lines
-from vllm_fleet.plan.host import with_expected_builds
+from vllm_fleet.plan.for_study import with_expected_builds
 
 
 def plan_summary(host: str, preflight: dict[str, Any]) -> dict[str, Any]:

@@ -18,8 +18,8 @@ from ansible.config.manager import ConfigManager, find_ini_config_file
 
 from vllm_fleet.cli.display import Display
 from vllm_fleet.cli.encodings import readable_file, readable_inventory
-from vllm_fleet.errors import FleetError
-from vllm_fleet.resources import resource
+from vllm_fleet.common.errors import FleetError
+from vllm_fleet.common.resources import resource
 
 _SEARCH_PATHS = {
     "ANSIBLE_ROLES_PATH": "roles",
@@ -46,7 +46,7 @@ class Target:
 
 
 @dataclass
-class Outcome:
+class PlaybookResult:
     answers: dict[str, dict[str, Any]] = field(default_factory=dict)
     """By the `fleet` action's step, then by host."""
     failures: dict[str, str] = field(default_factory=dict)
@@ -63,8 +63,8 @@ class Outcome:
         raise typer.Exit(1 if self.failures or failed else 0)
 
 
-def run_playbook(name: str, target: Target, display: Display | None = None) -> Outcome:
-    outcome, chatter, shown = Outcome(), list[str](), display or Display()
+def run_playbook(name: str, target: Target, display: Display | None = None) -> PlaybookResult:
+    outcome, chatter, shown = PlaybookResult(), list[str](), display or Display()
     if threading.current_thread() is threading.main_thread():
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: _interrupted.set())
@@ -99,7 +99,7 @@ def run_playbook(name: str, target: Target, display: Display | None = None) -> O
     return outcome
 
 
-def _note(event: dict[str, Any], outcome: Outcome) -> None:
+def _note(event: dict[str, Any], outcome: PlaybookResult) -> None:
     data = event.get("event_data", {})
     result = data.get("res") or {}
     if event["event"] in ("runner_on_ok", "runner_on_failed") and "step" in result:
@@ -111,7 +111,7 @@ def _note(event: dict[str, Any], outcome: Outcome) -> None:
         )
 
 
-def _require_good_input(outcome: Outcome, chatter: str, code: int) -> None:
+def _require_good_input(outcome: PlaybookResult, chatter: str, code: int) -> None:
     checked = outcome.of("check_variables") | outcome.of("list_problems")
     complaints: dict[str, list[str]] = {}
     for host in checked.keys() & outcome.failures.keys():

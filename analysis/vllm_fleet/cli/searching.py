@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from vllm_fleet.cli.display import Display
-from vllm_fleet.cli.playbook import Outcome, Target, run_playbook
+from vllm_fleet.cli.playbook import PlaybookResult, Target, run_playbook
+from vllm_fleet.common.errors import FleetError
 from vllm_fleet.control.remote import OVERRIDES, host_folder
-from vllm_fleet.errors import FleetError
 from vllm_fleet.search.rounds import Ending, Rounds, SearchStopped
 from vllm_fleet.search.subject import Subject
 from vllm_fleet.study.schema import Study
@@ -80,7 +80,7 @@ class Search(Generic[Answer]):
     def exit(self, lines: list[str], as_json: bool, failed: bool) -> None:
         for line in lines:
             print(line, file=sys.stderr if as_json else sys.stdout)
-        Outcome(failures=self.failures).exit(failed)
+        PlaybookResult(failures=self.failures).exit(failed)
 
     def _launch(self, host: str, variables: dict[str, Any]) -> Ending:
         with self._aimed_at([host], variables | {"study": self.hosts[host].folder.name}) as target:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vllm_fleet.compare.series import Point, Series
-from vllm_fleet.results.run import Load, Requests, Run
+from vllm_fleet.results.measurement import Load, Requests, Run
 from vllm_fleet.study.slo import Objective, Slo
 
 _Floats = NDArray[np.float64]

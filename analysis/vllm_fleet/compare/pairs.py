@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from vllm_fleet.compare.intervals import Ratio, ratio
-from vllm_fleet.compare.quality import QualityGap, quality_gap
+from vllm_fleet.compare.like_work import describe_changes
+from vllm_fleet.compare.quality_gap import QualityGap, quality_gap
 from vllm_fleet.compare.series import Group, Series
 from vllm_fleet.compare.variants import DEFAULT_VARIANT, Labels
-from vllm_fleet.compare.workloads import describe_changes
-from vllm_fleet.results.run import Load
+from vllm_fleet.results.measurement import Load
 from vllm_fleet.results.selection import Term
 
 # Each axis, and the labels that must be equal along it. Sized settings are left free: they follow the host.

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import yaml
 
-from vllm_fleet.errors import FleetError
-from vllm_fleet.textfiles import read_text
+from vllm_fleet.common.errors import FleetError
+from vllm_fleet.common.text import read_text
 
 _HOW = "Give one host and its hourly price a line, as in `arm1,1.25` or `arm1: 1.25`."
 _PRICE = re.compile(r"([$€£]?)\s*([0-9]*[.,]?[0-9]+(?:[eE][-+]?[0-9]+)?)\s*([$€£]?)")

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from vllm_fleet.compare.intervals import Samples, mean
+from vllm_fleet.compare.like_work import WORK_TOLERANCE, differing, resolve_workloads
 from vllm_fleet.compare.variants import DEFAULT_VARIANT, Labels, label_runs
-from vllm_fleet.compare.workloads import WORK_TOLERANCE, differing, resolve_workloads
-from vllm_fleet.results.run import Load, Run, Workload
+from vllm_fleet.results.measurement import Load, MeasuredWorkload, Run
 
 _TOKEN_TOTALS = ("total_input_tokens", "total_output_tokens")
 _FAILED_RUN_LENGTH_TOLERANCE = 0.25
@@ -104,13 +104,13 @@ class Series:
 @dataclass(eq=False)
 class Group:
     family: str
-    workload: Workload
+    workload: MeasuredWorkload
     pattern: str
     series: list[Series] = field(default_factory=list)
     title: str = ""
 
     @property
-    def key(self) -> tuple[str, Workload, str]:
+    def key(self) -> tuple[str, MeasuredWorkload, str]:
         return self.family, self.workload, self.pattern
 
     @property
@@ -136,14 +136,14 @@ def natural_order(*words: str) -> list[list[tuple[int, str]]]:
 
 
 def group_runs(
-    runs: Sequence[Run], workloads: Mapping[Run, Workload] | None = None, split_by_metadata: bool = True
+    runs: Sequence[Run], workloads: Mapping[Run, MeasuredWorkload] | None = None, split_by_metadata: bool = True
 ) -> list[Group]:
     """Invalid runs enter no point."""
     served = [run for run in runs if run.is_comparable]
     if workloads is None:
         workloads = resolve_workloads([run for run in served if run.status != "invalid"])
     labels = label_runs(served, workloads, split_by_metadata)
-    groups: dict[tuple[str, Workload, str], Group] = {}
+    groups: dict[tuple[str, MeasuredWorkload, str], Group] = {}
     found: dict[tuple[Group, Labels], Series] = {}
     for run in sorted((run for run in served if run.status != "invalid"), key=lambda run: run.load.order):
         key = (run.family or "unknown model", workloads[run], run.load.pattern)

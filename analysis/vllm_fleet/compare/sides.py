@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from vllm_fleet.compare.gate import DEFAULT_TOLERANCE, Outcome, judge, name_pair
+from vllm_fleet.common.errors import FleetError
+from vllm_fleet.compare.like_work import describe_changes, differing, resolve_workloads
 from vllm_fleet.compare.pairs import Pair
 from vllm_fleet.compare.series import Group, Series, group_runs
 from vllm_fleet.compare.variants import PER_RUN_KEY
-from vllm_fleet.compare.workloads import describe_changes, differing, resolve_workloads
-from vllm_fleet.errors import FleetError
+from vllm_fleet.compare.verdict import DEFAULT_TOLERANCE, Judgement, judge, name_pair
 from vllm_fleet.results.load import load_results
-from vllm_fleet.results.run import Host, Run
+from vllm_fleet.results.measurement import MeasuredHost, Run
 from vllm_fleet.results.selection import select
 
 _LABELS = ("host", "model", "precision", "build", "variant")
@@ -46,7 +46,7 @@ def _exists(path: str) -> bool:
         return False
 
 
-def compare_sides(baseline: Side, candidate: Side, tolerance: float = DEFAULT_TOLERANCE) -> Outcome:
+def compare_sides(baseline: Side, candidate: Side, tolerance: float = DEFAULT_TOLERANCE) -> Judgement:
     if not 0 <= tolerance < 100:
         raise FleetError(f"--tolerance {tolerance:g}: give a percentage from 0 up to 100, such as 5.")
     old, new = ([_as_repeat(run) for run in side.runs if run.is_comparable] for side in (baseline, candidate))
@@ -68,14 +68,14 @@ def compare_sides(baseline: Side, candidate: Side, tolerance: float = DEFAULT_TO
     return outcome
 
 
-def judge_pair(pair: Pair) -> Outcome:
+def judge_pair(pair: Pair) -> Judgement:
     """The verdict that `compare` would give on two series of a report."""
     outcome = judge([pair], gaps=_load_gaps(pair))
     sides = pair.baseline.runs, pair.candidate.runs
     return _without_suspects(outcome, *sides, DEFAULT_TOLERANCE)
 
 
-def _without_suspects(outcome: Outcome, old: Sequence[Run], new: Sequence[Run], tolerance: float) -> Outcome:
+def _without_suspects(outcome: Judgement, old: Sequence[Run], new: Sequence[Run], tolerance: float) -> Judgement:
     """A verdict stands only if it holds both with the suspect runs and without them."""
     if outcome.verdict not in ("pass", "regressed") or all(run.status != "suspect" for run in (*old, *new)):
         return outcome
@@ -92,15 +92,15 @@ def _as_repeat(run: Run) -> Run:
         return run
     workload = replace(run.workload, natural_stop=None, name=None)
     return replace(
-        run, host=Host(), model_name=run.model, family=run.model, precision=None, build=None, workload=workload
+        run, host=MeasuredHost(), model_name=run.model, family=run.model, precision=None, build=None, workload=workload
     )
 
 
-def _compare(baseline: Sequence[Run], candidate: Sequence[Run], tolerance: float) -> Outcome:
+def _compare(baseline: Sequence[Run], candidate: Sequence[Run], tolerance: float) -> Judgement:
     workloads = resolve_workloads([run for run in (*baseline, *candidate) if run.status != "invalid"])
     old, new = (group_runs(side, workloads, split_by_metadata=False) for side in (baseline, candidate))
     if empty := [name for name, groups in (("baseline", old), ("candidate", new)) if not groups]:
-        return Outcome("not_comparable", [f"the {name} has no usable serving run" for name in empty])
+        return Judgement("not_comparable", [f"the {name} has no usable serving run" for name in empty])
 
     pairs: list[Pair] = []
     gaps: list[str] = []

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from vllm_fleet.compare.workloads import differing
-from vllm_fleet.results.run import Run, Workload
+from vllm_fleet.compare.like_work import differing
+from vllm_fleet.results.measurement import MeasuredWorkload, Run
 from vllm_fleet.results.selection import short_fingerprint
 
 DEFAULT_VARIANT = "default"
@@ -23,7 +23,9 @@ class Labels(NamedTuple):
     superseded: bool = False  # Its settings or hardware were changed afterwards, under the same names.
 
 
-def label_runs(runs: Sequence[Run], workloads: Mapping[Run, Workload], split_by_metadata: bool) -> dict[Run, Labels]:
+def label_runs(
+    runs: Sequence[Run], workloads: Mapping[Run, MeasuredWorkload], split_by_metadata: bool
+) -> dict[Run, Labels]:
     ours = _label_ours([run for run in runs if not run.imported])
     imported = [run for run in runs if run.imported]
     return ours | (
@@ -61,7 +63,7 @@ def _label_ours(runs: Sequence[Run]) -> dict[Run, Labels]:
     return labelled
 
 
-def _label_imported(runs: Sequence[Run], workloads: Mapping[Run, Workload]) -> dict[Run, Labels]:
+def _label_imported(runs: Sequence[Run], workloads: Mapping[Run, MeasuredWorkload]) -> dict[Run, Labels]:
     """Metadata is a setting if it tells apart files that would otherwise be repeats."""
     same_name: dict[tuple[object, ...], list[Run]] = defaultdict(list)
     for run in runs:

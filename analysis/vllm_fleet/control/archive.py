@@ -8,12 +8,13 @@ from pathlib import Path
 import vllm_fleet
 
 _PACKAGE = Path(vllm_fleet.__file__).parent
+_ON_HOSTS = ("agent", "prompts", "kinds", "upstream", "contract", "common")
 
 
 def agent_archive() -> bytes:
     sources = {
         f"vllm_fleet/{path.relative_to(_PACKAGE)}": path.read_bytes()
-        for pattern in ("*.py", "agent/*.py")
+        for pattern in ("*.py", *(f"{folder}/**/*.py" for folder in _ON_HOSTS))
         for path in _PACKAGE.glob(pattern)
     }
     sources["__main__.py"] = b"from vllm_fleet.agent.main import main\n\nmain()\n"

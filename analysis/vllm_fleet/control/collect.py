@@ -11,13 +11,13 @@ from typing import Any
 
 from ansible.errors import AnsibleError
 
-from vllm_fleet.agent.files import write_atomically
-from vllm_fleet.agent.store import run_folders, write_run
+from vllm_fleet.agent.loop.store import run_folders, write_run
+from vllm_fleet.common.errors import FleetError
+from vllm_fleet.common.files import write_atomically
 from vllm_fleet.control.preflight import skipped_lines, unreachable
 from vllm_fleet.control.progress import PROBLEM_PREFIX, PROGRESS_PREFIX, describe
 from vllm_fleet.control.remote import Remote
 from vllm_fleet.control.summary import update_summary
-from vllm_fleet.errors import FleetError
 
 _WATCH_SECONDS = 600
 _RETRY_SECONDS = 3

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from vllm_fleet.common.errors import FleetError
 from vllm_fleet.control.remote import Remote, plain
-from vllm_fleet.errors import FleetError
 from vllm_fleet.study.variables import load_study
 
 _PRICE = "fleet_price_per_hour"

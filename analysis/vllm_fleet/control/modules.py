@@ -6,7 +6,7 @@ from typing import Any
 
 import ansible.module_utils
 
-from vllm_fleet.resources import resource
+from vllm_fleet.common.resources import resource
 
 
 def module_util(name: str) -> Any:

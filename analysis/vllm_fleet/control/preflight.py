@@ -4,17 +4,17 @@ from typing import Any
 
 from ansible.errors import AnsibleError
 
+from vllm_fleet.common.errors import FleetError
+from vllm_fleet.control.host_secrets import secrets_for_host
 from vllm_fleet.control.progress import WARNING_PREFIX
 from vllm_fleet.control.relay import look_up_models
 from vllm_fleet.control.remote import Remote
-from vllm_fleet.control.secrets import secrets_for_host
 from vllm_fleet.control.summary import summary_of, update_summary
-from vllm_fleet.errors import FleetError
 from vllm_fleet.plan.checks import paths_to_probe
 from vllm_fleet.plan.distro import os_packages, package_manager
-from vllm_fleet.plan.files import controller_file
-from vllm_fleet.plan.host import plan_host, ports_of
+from vllm_fleet.plan.for_study import plan_host, ports_of
 from vllm_fleet.plan.models import model_query
+from vllm_fleet.plan.staging import controller_file
 from vllm_fleet.study.pins import read_pins
 from vllm_fleet.study.schema import PRIVATE
 from vllm_fleet.study.servers import chosen_models, require_something_to_run, require_something_to_serve

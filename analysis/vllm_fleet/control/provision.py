@@ -8,13 +8,13 @@ from typing import Any
 
 from ansible import constants
 
+from vllm_fleet.common.errors import FleetError
 from vllm_fleet.control.archive import write_agent_archive
+from vllm_fleet.control.host_secrets import secrets_for_host
 from vllm_fleet.control.preflight import is_running
 from vllm_fleet.control.remote import Remote, plain
-from vllm_fleet.control.secrets import secrets_for_host
 from vllm_fleet.control.summary import update_summary
-from vllm_fleet.errors import FleetError
-from vllm_fleet.plan.host import with_expected_builds, with_installed_builds
+from vllm_fleet.plan.for_study import with_expected_builds, with_installed_builds
 
 
 def claim(remote: Remote) -> dict[str, Any]:

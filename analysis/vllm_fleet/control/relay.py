@@ -7,14 +7,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from vllm_fleet.agent.fetch import fetch, fetch_model
+from vllm_fleet.common.downloads import fetch, fetch_model
+from vllm_fleet.common.errors import FleetError, hide
+from vllm_fleet.common.hashing import digest
+from vllm_fleet.common.hostpaths import MODEL_MARKER
+from vllm_fleet.control.host_secrets import secrets_of
 from vllm_fleet.control.modules import module_util
 from vllm_fleet.control.remote import Remote
-from vllm_fleet.control.secrets import secrets_of
 from vllm_fleet.control.wheelhouse import Wheelhouse
-from vllm_fleet.errors import FleetError, hide
-from vllm_fleet.hashing import digest
-from vllm_fleet.hostpaths import MODEL_MARKER
 from vllm_fleet.study.schema import Study
 
 

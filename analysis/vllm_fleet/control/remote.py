@@ -9,8 +9,8 @@ from typing import Any
 
 from ansible.errors import AnsibleError
 
-from vllm_fleet.errors import FleetError
-from vllm_fleet.hostpaths import HostPaths
+from vllm_fleet.common.errors import FleetError
+from vllm_fleet.common.hostpaths import HostPaths
 from vllm_fleet.study.schema import Study
 from vllm_fleet.study.variables import PREFIX, load_study
 

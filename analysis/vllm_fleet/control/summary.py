@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from vllm_fleet.agent.files import read_json, write_json
-from vllm_fleet.agent.status import planned_item
-from vllm_fleet.agent.store import FORMAT_VERSION
+from vllm_fleet.agent.loop.status import planned_item
+from vllm_fleet.agent.loop.store import FORMAT_VERSION
+from vllm_fleet.common.files import read_json, write_json
 from vllm_fleet.control.remote import Remote
 
 

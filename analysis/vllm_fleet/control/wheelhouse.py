@@ -18,10 +18,10 @@ from packaging import tags
 from packaging.utils import parse_wheel_filename
 from uv import find_uv_bin
 
-from vllm_fleet.agent.fetch import fetch
+from vllm_fleet.common.downloads import fetch
+from vllm_fleet.common.errors import FleetError
+from vllm_fleet.common.hashing import digest, file_sha256
 from vllm_fleet.control.modules import module_util
-from vllm_fleet.errors import FleetError
-from vllm_fleet.hashing import digest, file_sha256
 from vllm_fleet.study.types import is_url
 
 # The manylinux_2_N platforms that uv can resolve for.

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from vllm_fleet.errors import FleetError
-from vllm_fleet.hostpaths import HostPaths
+from vllm_fleet.common.errors import FleetError
+from vllm_fleet.common.hostpaths import HostPaths
 from vllm_fleet.plan.distro import interpreter_for, os_packages, package_manager
-from vllm_fleet.sizing.wheels import glibc_problem
 from vllm_fleet.study.builds import Build
 from vllm_fleet.study.schema import Study
+from vllm_fleet.upstream.wheels import glibc_problem
 
 _HIDDEN_FROM_SERVERS = ("/root/", "/tmp/", "/var/tmp/")
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from vllm_fleet.hashing import digest
-from vllm_fleet.hostpaths import HostPaths
-from vllm_fleet.plan.files import Files
-from vllm_fleet.sizing.layout import ModelFacts
+from vllm_fleet.common.hashing import digest
+from vllm_fleet.common.hostpaths import HostPaths
+from vllm_fleet.plan.staging import Staging
+from vllm_fleet.sizing.model import ModelShape
 from vllm_fleet.study.schema import Study
 
 
@@ -17,8 +17,8 @@ def model_query(name: str, study: Study, paths: HostPaths) -> dict[str, Any]:
     return {"name": name, "id": model.id, "revision": model.revision, "path": path, "weights": weights}
 
 
-def plan_model(name: str, study: Study, found: dict[str, Any], files: Files) -> dict[str, Any]:
-    model, shape = study.models[name], ModelFacts(found["config"], found["weights_bytes"])
+def plan_model(name: str, study: Study, found: dict[str, Any], files: Staging) -> dict[str, Any]:
+    model, shape = study.models[name], ModelShape(found["config"], found["weights_bytes"])
     vocabulary = None
     if shape.model_type == "gpt_oss" and not study.url:
         vocabulary = files.stage(study.vocabulary, study.vocabulary_sha256, "o200k_base.tiktoken", "fleet_vocabulary")

@@ -6,18 +6,18 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from vllm_fleet.hashing import digest
+from vllm_fleet.common.hashing import digest
 from vllm_fleet.plan.client_command import bench_argv, client_argv, sampling, throughput_argv, warmup_argv
-from vllm_fleet.plan.files import Files
-from vllm_fleet.plan.quality import quality_point
+from vllm_fleet.plan.quality_text import quality_point
 from vllm_fleet.plan.server_command import engine_argv
+from vllm_fleet.plan.staging import Staging
 from vllm_fleet.study.schema import Study
 from vllm_fleet.study.workloads import SHAREGPT_URL, Workload
 
 _SMALL_VOCABULARY = 32000
 
 
-def plan_subsets(study: Study, servers: dict[str, Any], models: dict[str, Any], files: Files) -> list[dict[str, Any]]:
+def plan_subsets(study: Study, servers: dict[str, Any], models: dict[str, Any], files: Staging) -> list[dict[str, Any]]:
     """One subset per workload and family, so that two precisions of a model get the same prompts."""
     families: dict[str, Any] = {}
     for model in models.values():

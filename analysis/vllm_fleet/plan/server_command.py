@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from vllm_fleet.errors import FleetError
-from vllm_fleet.hostpaths import HostPaths
+from vllm_fleet.common.errors import FleetError
+from vllm_fleet.common.hostpaths import HostPaths
 
 # These releases save their ahead-of-time compilation but fail to load it on CPUs. The other cache does reload.
 _AOT_CACHE_BROKEN = ("0.31.",)

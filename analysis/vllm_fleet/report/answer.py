@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from vllm_fleet.compare.gate import DEFAULT_TOLERANCE
 from vllm_fleet.compare.pairs import Pair
 from vllm_fleet.compare.ranking import Entry, Ranking
+from vllm_fleet.compare.verdict import DEFAULT_TOLERANCE
 from vllm_fleet.report.findings import Findings, GroupFindings
 from vllm_fleet.report.page import Cell, Table
 from vllm_fleet.report.quality_tables import quality_lines

@@ -14,13 +14,13 @@ from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure as Drawing
 
+from vllm_fleet.common.values import printable
 from vllm_fleet.compare.pairs import Pair
 from vllm_fleet.compare.series import Group, Series
 from vllm_fleet.report.findings import Findings, GroupFindings
 from vllm_fleet.report.page import Figure
 from vllm_fleet.report.wording import SUSPECT_MARK, figure
 from vllm_fleet.results.discover import CHART_FOLDER
-from vllm_fleet.results.values import printable
 
 MAX_CHARTS = 24
 _MAX_SERIES = 12

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 
-from vllm_fleet.compare.gate import Outcome
+from vllm_fleet.compare.like_work import WORK_TOLERANCE
 from vllm_fleet.compare.pairs import Pair
-from vllm_fleet.compare.workloads import WORK_TOLERANCE
+from vllm_fleet.compare.verdict import Judgement
 from vllm_fleet.report.findings import GroupFindings
 from vllm_fleet.report.measurements import load_cell
 from vllm_fleet.report.page import Block, Cell, Figure, Heading, Paragraph, Table
 from vllm_fleet.report.wording import NO_QUALITY, SUSPECT_MARK, percent, ratio_cell, some, span
-from vllm_fleet.results.run import Load
+from vllm_fleet.results.measurement import Load
 
 RATIO_COLUMNS = {
     "output_throughput": "Output tok/s",
@@ -60,7 +60,7 @@ def ranges(pair: Pair) -> dict[str, list[float]]:
     }
 
 
-def _summary_row(pair: Pair, outcome: Outcome | None) -> dict[str, Cell | str | None]:
+def _summary_row(pair: Pair, outcome: Judgement | None) -> dict[str, Cell | str | None]:
     summary, gap = ranges(pair), pair.quality
     remarks = ["different work"] if pair.unlike_loads else []
     if lone := [load for side in (pair.baseline, pair.candidate) for load in side.points if load not in pair.loads]:

@@ -10,16 +10,16 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 from pydantic_core import to_json
 
+from vllm_fleet.common.values import printable
 from vllm_fleet.compare.capacity import Capacity
-from vllm_fleet.compare.gate import Outcome
 from vllm_fleet.compare.pairs import Pair
 from vllm_fleet.compare.ranking import Ranking
 from vllm_fleet.compare.series import Point
+from vllm_fleet.compare.verdict import Judgement
 from vllm_fleet.report.comparisons import RATIO_COLUMNS, ranges
 from vllm_fleet.report.findings import Findings, GroupFindings
 from vllm_fleet.results.discover import REPORT_FORMAT
 from vllm_fleet.results.rows import run_row
-from vllm_fleet.results.values import printable
 
 _Json = dict[str, Any]
 _POINT_METRICS = (*RATIO_COLUMNS, "mean_ttft_ms", "mean_tpot_ms", "total_input_tokens", "total_output_tokens")
@@ -118,7 +118,7 @@ def _point(point: Point, findings: Findings) -> _Json:
     }
 
 
-def _comparison(pair: Pair, outcome: Outcome | None) -> _Json:
+def _comparison(pair: Pair, outcome: Judgement | None) -> _Json:
     return {
         "axis": pair.axis,
         "baseline": pair.baseline.name,

@@ -6,17 +6,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from vllm_fleet.common.errors import FleetError
 from vllm_fleet.compare.capacity import Capacity, find_capacity
-from vllm_fleet.compare.gate import Outcome
 from vllm_fleet.compare.pairs import Pair, pairs_along_axes
 from vllm_fleet.compare.prices import check_prices
 from vllm_fleet.compare.ranking import Ranking, rank_by_cost, rank_by_speed
 from vllm_fleet.compare.series import Group, group_runs, natural_order
 from vllm_fleet.compare.sides import judge_pair
-from vllm_fleet.errors import FleetError
+from vllm_fleet.compare.verdict import Judgement
 from vllm_fleet.report.page import Link
 from vllm_fleet.results.load import Results
-from vllm_fleet.results.run import Host, Run
+from vllm_fleet.results.measurement import MeasuredHost, Run
 from vllm_fleet.results.selection import Term, parse_selection
 from vllm_fleet.study.slo import Slo, parse_slo
 
@@ -46,7 +46,7 @@ class Question:
 class GroupFindings:
     group: Group
     pairs: list[Pair]
-    verdicts: dict[Pair, Outcome]  # For the pairs of builds.
+    verdicts: dict[Pair, Judgement]  # For the pairs of builds.
     capacities: list[Capacity]
     fastest: Ranking | None
     cheapest: Ranking | None
@@ -86,7 +86,7 @@ class Findings:
         return GroupFindings(group, pairs, verdicts, capacities, rank_by_speed(group), rank_by_cost(group, capacities))
 
     @property
-    def hosts(self) -> list[Host]:
+    def hosts(self) -> list[MeasuredHost]:
         measured = dict.fromkeys(run.host for run in self.results.runs)
         names = {host.name for host in measured}
         without_runs = dict.fromkeys(study.host for study in self.results.studies if study.host.name not in names)

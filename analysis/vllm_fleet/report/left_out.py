@@ -8,7 +8,7 @@ from vllm_fleet.compare.variants import DEFAULT_VARIANT
 from vllm_fleet.report.findings import Findings
 from vllm_fleet.report.page import Block, Cell, Heading, Paragraph, Table
 from vllm_fleet.report.wording import number
-from vllm_fleet.results.run import Run
+from vllm_fleet.results.measurement import Run
 
 _MAX_ROWS = 200
 _Row = dict[str, Cell | str | None]

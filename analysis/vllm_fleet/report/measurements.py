@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from vllm_fleet.compare.like_work import differing
 from vllm_fleet.compare.series import Group, Point, Series
-from vllm_fleet.compare.workloads import differing
 from vllm_fleet.report.findings import Findings
 from vllm_fleet.report.page import Block, Cell, Heading, Paragraph, Table
 from vllm_fleet.report.wording import SUSPECT_MARK, number, percent, plural, some
-from vllm_fleet.results.run import Host, Load
+from vllm_fleet.results.measurement import Load, MeasuredHost
 
 _OFFLINE = {
     "throughput": (
@@ -38,7 +38,7 @@ _OFFLINE = {
 
 
 def hosts_section(findings: Findings) -> Iterator[Block]:
-    builds: dict[Host, dict[tuple[str | None, ...], None]] = {}
+    builds: dict[MeasuredHost, dict[tuple[str | None, ...], None]] = {}
     for run in findings.results.runs:
         build = (run.build, *(run.facts.get(key) for key in ("vLLM", "build source", "torch", "transformers")))
         builds.setdefault(run.host, {})[build] = None

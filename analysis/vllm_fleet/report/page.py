@@ -9,8 +9,8 @@ from urllib.parse import quote
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoescape
 
-from vllm_fleet.resources import resource
-from vllm_fleet.results.values import printable
+from vllm_fleet.common.resources import resource
+from vllm_fleet.common.values import printable
 
 UNKNOWN = "n/a"
 # An underscore inside a word, as in arm_hosts, is not markup.

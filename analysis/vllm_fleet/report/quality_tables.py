@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from vllm_fleet.compare.quality import LEAST_AGREEMENT, PERPLEXITY_TOLERANCE, describe_faults
+from vllm_fleet.compare.quality_gap import LEAST_AGREEMENT, PERPLEXITY_TOLERANCE, describe_faults
 from vllm_fleet.report.findings import Findings
 from vllm_fleet.report.left_out import server_name
 from vllm_fleet.report.page import Block, Cell, Heading, Paragraph, Table

@@ -2,11 +2,11 @@
 
 from tabulate import tabulate
 
+from vllm_fleet.common.values import printable
 from vllm_fleet.report.page import Cell, Table
 from vllm_fleet.report.wording import number, plural
 from vllm_fleet.results.load import Results
-from vllm_fleet.results.run import Run
-from vllm_fleet.results.values import printable
+from vllm_fleet.results.measurement import Run
 
 
 def table_text(table: Table) -> str:

@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from vllm_fleet.common.errors import FleetError
+from vllm_fleet.common.values import printable
 from vllm_fleet.compare.series import Group
-from vllm_fleet.errors import FleetError
 from vllm_fleet.report import export, measurements
 from vllm_fleet.report.answer import answer_lines, headline_table
 from vllm_fleet.report.comparisons import comparison_sections
@@ -21,7 +22,6 @@ from vllm_fleet.report.tuning_tables import tuning_sections
 from vllm_fleet.report.wording import some
 from vllm_fleet.results.discover import CHART_FOLDER, CHART_NAME
 from vllm_fleet.results.load import load_results
-from vllm_fleet.results.values import printable
 
 _HOW_TO_READ = (
     (

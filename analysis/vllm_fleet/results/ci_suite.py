@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from vllm_fleet.errors import FleetError
+from vllm_fleet.common.errors import FleetError
+from vllm_fleet.common.text import read_text
+from vllm_fleet.common.values import SECRET, count, dig, number, text
 from vllm_fleet.results.documents import read_documents
 from vllm_fleet.results.imported import WORKLOAD_KEYS, import_serve, offline_run
-from vllm_fleet.results.run import Host, Run, UnreadableError
-from vllm_fleet.results.values import SECRET, count, dig, number, text
-from vllm_fleet.textfiles import read_text
+from vllm_fleet.results.measurement import MeasuredHost, Run, UnreadableError
 
 ENVIRONMENT_FILE = "vllm_env.txt"
 _LOAD_IN_NAME = re.compile(r"^serving_|_qps_[^_]+|_concurrency_[^_]+")
@@ -66,7 +66,7 @@ def add_environment(run: Run, environment: Mapping[str, str]) -> None:
     if (run.server_command or "").startswith("Using Remote Server"):
         return  # The environment is the client's.
     sockets, cores = count(environment.get("socket(s)")), count(environment.get("core(s) per socket"))
-    run.host = Host(
+    run.host = MeasuredHost(
         name=run.host.name,
         cpu=environment.get("model name"),
         architecture=environment.get("architecture"),

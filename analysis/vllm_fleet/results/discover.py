@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from vllm_fleet.errors import FleetError
-from vllm_fleet.results.run import Unread
+from vllm_fleet.common.errors import FleetError
+from vllm_fleet.results.measurement import Unread
 
 # A report is usually written into the folder that it reads.
 REPORT_FORMAT = "vllm-fleet-report"

@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from vllm_fleet.results.run import UnreadableError
+from vllm_fleet.results.measurement import UnreadableError
 
 MAX_FILE_MIB = 256
 _MAX_YAML_MIB = 16

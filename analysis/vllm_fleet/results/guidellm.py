@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from vllm_fleet.common.values import count, dig, number, text
+from vllm_fleet.results.figures import check_requests
 from vllm_fleet.results.imported import content_id
+from vllm_fleet.results.measurement import Load, MeasuredWorkload, Requests, Run, UnreadableError
 from vllm_fleet.results.names import name_model
-from vllm_fleet.results.run import Load, Requests, Run, UnreadableError, Workload
-from vllm_fleet.results.serve import check_requests
-from vllm_fleet.results.values import count, dig, number, text
 
 _SCHEMA_VERSIONS = (None, 1, 2)
 # GuideLLM's time_per_output_token_ms is not vLLM's TPOT: it includes the wait for the first token.
@@ -47,7 +47,7 @@ def _run(path: Path, benchmark: Mapping[str, Any], arguments: Any) -> Run:
     )
     name_model(run, text(model))
     data = text(dig(benchmark, "request_loader", "data") or dig(arguments, "data") or None)
-    run.workload = Workload((("data", data),) if data else ())
+    run.workload = MeasuredWorkload((("data", data),) if data else ())
     run.sample = content_id(run)
     check_requests(run)
     return run

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from vllm_fleet.common.values import SECRET, count, number, text
+from vllm_fleet.results.figures import check_requests, metric_name, take_figures
+from vllm_fleet.results.measurement import Load, MeasuredHost, MeasuredWorkload, Run
 from vllm_fleet.results.names import REPEAT_WORD, name_model
-from vllm_fleet.results.run import Host, Load, Run, Workload
-from vllm_fleet.results.serve import check_requests, metric_name, take_figures
-from vllm_fleet.results.values import SECRET, count, number, text
 
 _HEADER = {"date", "backend", "endpoint_type", "model_id", "request_rate", "burstiness", "max_concurrency", "rtfx"}
 # Metadata that describes the requests, and so belongs to the workload.
@@ -35,7 +35,7 @@ def import_serve(path: Path, document: Mapping[str, Any]) -> Run:
     check_requests(run)
     name_model(run, text(document.get("model_id")))
     run.facts = facts = _metadata(document)
-    run.host = Host(name=facts.pop("host", None) or facts.pop("hostname", None), cpu=facts.get("cpu_model"))
+    run.host = MeasuredHost(name=facts.pop("host", None) or facts.pop("hostname", None), cpu=facts.get("cpu_model"))
     run.build = next((facts[key] for key in _BUILD_KEYS if key in facts), None)
     run.dtype = facts.get("dtype")
     run.workload = _workload(path, document)
@@ -103,7 +103,7 @@ def _metadata(document: Mapping[str, Any]) -> dict[str, str]:
     return facts
 
 
-def _workload(path: Path, document: Mapping[str, Any]) -> Workload:
+def _workload(path: Path, document: Mapping[str, Any]) -> MeasuredWorkload:
     chat = "chat" in str(document.get("endpoint_type") or document.get("backend"))
     definition = {"endpoint": "chat" if chat else "completions"}
     for key in WORKLOAD_KEYS:
@@ -113,4 +113,4 @@ def _workload(path: Path, document: Mapping[str, Any]) -> Workload:
     # The Arm recipe lets replies stop by themselves, so their lengths can differ within one workload.
     arm_recipe = bool(_ARM_RECIPE_NAME.fullmatch(path.stem))
     name = "sharegpt" if arm_recipe else definition.get("dataset")
-    return Workload(tuple(sorted(definition.items())), arm_recipe or None, name)
+    return MeasuredWorkload(tuple(sorted(definition.items())), arm_recipe or None, name)

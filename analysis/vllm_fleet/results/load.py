@@ -7,17 +7,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from vllm_fleet.errors import FleetError
+from vllm_fleet.common.errors import FleetError
+from vllm_fleet.common.values import dig, printable
 from vllm_fleet.results import ci_suite, imported, stored
 from vllm_fleet.results.discover import Folder, discover, file_identity
 from vllm_fleet.results.documents import read_documents, read_yaml_benchmarks
+from vllm_fleet.results.figures import is_serve_result
 from vllm_fleet.results.guidellm import import_guidellm
+from vllm_fleet.results.measurement import Run, Unread, UnreadableError
 from vllm_fleet.results.names import exclude_warm_ups, name_hosts
-from vllm_fleet.results.run import Run, Unread, UnreadableError
-from vllm_fleet.results.serve import is_serve_result
 from vllm_fleet.results.stored import HostStudy, Planned
 from vllm_fleet.results.tuning import TUNING_FORMAT, Tuning
-from vllm_fleet.results.values import dig, printable
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _YAML_SUFFIXES = (".yaml", ".yml")

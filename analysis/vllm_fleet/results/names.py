@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from vllm_fleet.results.run import Run
+from vllm_fleet.results.measurement import Run
 
 _PRECISION = r"bf16|fp16|fp32|fp8|mxfp4|nvfp4|int8|int4|w[48]a(?:8|16)|awq|gptq"
 _MODEL_SUFFIX = re.compile(rf"(?:[-_.]quantized)?[-_.]({_PRECISION})(?:[-_.](?:dynamic|{_PRECISION}))*$", re.IGNORECASE)

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from vllm_fleet.results.run import Run
-from vllm_fleet.results.serve import TOTALS
+from vllm_fleet.results.figures import TOTALS
+from vllm_fleet.results.measurement import Run
 
 # Present in every row, so that a script finds null rather than a missing key.
 _ALWAYS = dict.fromkeys(

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from vllm_fleet.errors import FleetError
-from vllm_fleet.results.run import Run
-from vllm_fleet.results.values import printable
+from vllm_fleet.common.errors import FleetError
+from vllm_fleet.common.values import printable
+from vllm_fleet.results.measurement import Run
 
 _LABELS: dict[str, Callable[[Run], tuple[str | None, ...]]] = {
     "host": lambda run: (run.host.name,),

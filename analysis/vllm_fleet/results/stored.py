@@ -10,13 +10,13 @@ from typing import Any, Literal, TypeVar
 from pydantic import BaseModel, InstanceOf, ValidationError, field_validator
 from pydantic_core import from_json, to_json
 
+from vllm_fleet.common.values import number, text
 from vllm_fleet.results.documents import read_own_result
+from vllm_fleet.results.figures import check_requests, take_figures
 from vllm_fleet.results.imported import THROUGHPUT_KEYS
-from vllm_fleet.results.run import OUR_TOOL, Host, Load, Run, Status, UnreadableError, Workload
+from vllm_fleet.results.measurement import OUR_TOOL, Load, MeasuredHost, MeasuredWorkload, Run, Status, UnreadableError
 from vllm_fleet.results.scores import Scores
-from vllm_fleet.results.serve import check_requests, take_figures
 from vllm_fleet.results.tuning import Tuning
-from vllm_fleet.results.values import number, text
 
 RUN_FORMAT, STUDY_FORMAT = "vllm-fleet-run", "vllm-fleet-study"
 FORMAT_VERSION = 1
@@ -89,7 +89,7 @@ class _Record(BaseModel):
     repeat: int | None = None
     attempt: int | None = None
     started: str | None = None
-    host: Host
+    host: MeasuredHost
     build: _Build
     model: _Model
     server: _Server
@@ -128,7 +128,7 @@ class HostStudy(BaseModel):
     """One host's study.json."""
 
     study: str
-    host: Host
+    host: MeasuredHost
     planned: list[Planned] = []
     skipped: list[Skipped] = []
     problems: list[str] = []
@@ -259,10 +259,10 @@ def _as_texts(encoded: bytes) -> dict[str, str]:
 
 
 @lru_cache(maxsize=1024)
-def _workload(encoded: bytes) -> Workload:
+def _workload(encoded: bytes) -> MeasuredWorkload:
     parts = _as_texts(encoded)
     definition = tuple(part for part in parts.items() if part[0] not in ("name", "kind"))
-    return Workload(definition, from_json(encoded)["natural_stop"], parts.get("name"))
+    return MeasuredWorkload(definition, from_json(encoded)["natural_stop"], parts.get("name"))
 
 
 def _facts(record: _Record) -> dict[str, Any]:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from vllm_fleet.agent.files import read_json, write_json
+from vllm_fleet.common.files import read_json, write_json
+from vllm_fleet.common.hashing import digest
 from vllm_fleet.compare.series import Series, group_runs
-from vllm_fleet.hashing import digest
 from vllm_fleet.results.load import load_results
-from vllm_fleet.results.run import Run
+from vllm_fleet.results.measurement import Run
 
 
 class SearchStopped(Exception):

@@ -3,12 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from vllm_fleet.errors import FleetError
-from vllm_fleet.hashing import digest
-from vllm_fleet.plan.servers import layout_of
+from vllm_fleet.common.errors import FleetError
+from vllm_fleet.common.hashing import digest
+from vllm_fleet.plan.sized_servers import layout_of
 from vllm_fleet.sizing.host import host_from_facts
-from vllm_fleet.sizing.layout import Layout, ModelFacts
-from vllm_fleet.sizing.preflight import model_problems
+from vllm_fleet.sizing.layout import Layout
+from vllm_fleet.sizing.model import ModelShape
+from vllm_fleet.sizing.problems import model_problems
 from vllm_fleet.study.schema import Study
 from vllm_fleet.study.servers import Server, expand_servers
 from vllm_fleet.study.settings import Settings
@@ -28,9 +29,9 @@ class Subject:
     workload: Workload
 
     @property
-    def shape(self) -> ModelFacts:
+    def shape(self) -> ModelShape:
         found = self.facts["models"][self.server.model]
-        return ModelFacts(found["config"], found["weights_bytes"])
+        return ModelShape(found["config"], found["weights_bytes"])
 
     @property
     def problems(self) -> list[str]:

@@ -5,11 +5,11 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
+from vllm_fleet.common.errors import FleetError
+from vllm_fleet.common.hashing import digest
 from vllm_fleet.compare.intervals import ratio
-from vllm_fleet.errors import FleetError
-from vllm_fleet.hashing import digest
 from vllm_fleet.results.tuning import Confirmation, Trial, Tuning
-from vllm_fleet.search.knobs import behaviour, describe_value, knob_names, values_of, vllm_defaults
+from vllm_fleet.search.choices import behaviour, describe_value, knob_names, values_of, vllm_defaults
 from vllm_fleet.search.rounds import Measure, Round, SearchStopped
 from vllm_fleet.search.score import METRIC, Score, score_of
 from vllm_fleet.search.subject import Subject, with_load
@@ -25,7 +25,7 @@ _DECISIVE = 1.25
 
 
 @dataclass(frozen=True)
-class Goal:
+class TuningGoal:
     slo: Slo | None = None
     max_runs: int = 40
     max_minutes: float | None = None
@@ -35,7 +35,7 @@ class Goal:
 
 
 class Tuner:
-    def __init__(self, subject: Subject, goal: Goal, measure: Measure) -> None:
+    def __init__(self, subject: Subject, goal: TuningGoal, measure: Measure) -> None:
         self.subject, self.goal, self.measure = _at_the_loads_that_count(subject, goal.slo), goal, measure
         self.knobs = list(goal.only_knobs) or knob_names(subject)
         self.trials: list[Trial] = []

@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from vllm_fleet.agent.files import write_atomically, write_json
+from vllm_fleet.common.files import write_atomically, write_json
 from vllm_fleet.results.discover import TUNED_FILE
 from vllm_fleet.results.load import load_results
 from vllm_fleet.results.tuning import Tuning

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from vllm_fleet.cpulists import format_cpu_list, parse_cpu_list
+from vllm_fleet.common.cpulists import format_cpu_list, parse_cpu_list
 from vllm_fleet.sizing.host import Core, Host, Node
 from vllm_fleet.study.settings import Settings
 

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import ceil
 
-from vllm_fleet.sizing.arguments import flag_values
 from vllm_fleet.sizing.binding import Binding, bind
 from vllm_fleet.sizing.host import GIB, Host
 from vllm_fleet.sizing.kv import KvCache, kv_cache
 from vllm_fleet.sizing.memory import bytes_beside_kv, room_per_rank
-from vllm_fleet.sizing.model import ModelFacts, UnknownShapeError
+from vllm_fleet.sizing.model import ModelShape, UnknownShapeError
 from vllm_fleet.sizing.weights import DTYPE_BYTES, loaded_weights_bytes
 from vllm_fleet.study.settings import Settings
+from vllm_fleet.upstream.flags import flag_values
 
 KV_MARGIN = 1.25
 # vLLM's defaults for a CPU server; it multiplies the first two by the tensor-parallel size.
@@ -34,7 +34,7 @@ def step_limits(settings: Settings, tp: int) -> tuple[int, int]:
 @dataclass(frozen=True)
 class Candidate:
     host: Host
-    model: ModelFacts
+    model: ModelShape
     settings: Settings
     demand: Demand
     max_model_len: int

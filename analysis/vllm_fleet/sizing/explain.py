@@ -1,6 +1,6 @@
 """Says why each setting was chosen, and what about a layout could spoil a measurement."""
 
-from vllm_fleet.cpulists import format_cpu_list
+from vllm_fleet.common.cpulists import format_cpu_list
 from vllm_fleet.sizing.binding import listed_ranks
 from vllm_fleet.sizing.candidate import KV_MARGIN, Candidate
 from vllm_fleet.sizing.kv import KvCache

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from vllm_fleet.cpulists import format_cpu_list, parse_cpu_list
+from vllm_fleet.common.cpulists import format_cpu_list, parse_cpu_list
 from vllm_fleet.sizing.lscpu import facts_from_lscpu
 
 GIB = 2**30

@@ -7,11 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from vllm_fleet.errors import FleetError
+from vllm_fleet.common.errors import FleetError
+from vllm_fleet.common.text import read_text
 from vllm_fleet.sizing.host import GIB, Host, host_from_lscpu
-from vllm_fleet.sizing.model import ModelFacts, UnknownShapeError
+from vllm_fleet.sizing.model import ModelShape, UnknownShapeError
 from vllm_fleet.sizing.weights import estimate_weights_bytes
-from vllm_fleet.textfiles import read_text
 
 _SHARD = re.compile(r"model(?:-[0-9]+-of-([0-9]+))?\.safetensors")
 # Below this, a file is a Git LFS pointer to the weights.
@@ -26,7 +26,7 @@ def read_host(path: Path, memory_gib: float) -> Host:
         raise FleetError(f"{path}: {error}") from None
 
 
-def read_model(name: str, weights_gib: float | None) -> tuple[ModelFacts, dict[str, Any]]:
+def read_model(name: str, weights_gib: float | None) -> tuple[ModelShape, dict[str, Any]]:
     """The model, and the size of its weights with where that figure came from."""
     path = Path(name).expanduser()
     if path.is_dir():
@@ -39,7 +39,7 @@ def read_model(name: str, weights_gib: float | None) -> tuple[ModelFacts, dict[s
     config = _read_config(path)
     given = int(weights_gib * GIB) if weights_gib else None
     size, source = (given, "given") if given else (_complete_size(sizes), "measured")
-    model = ModelFacts(config, size)
+    model = ModelShape(config, size)
     if not size:
         with suppress(UnknownShapeError):
             size, source = estimate_weights_bytes(model), "estimated"
@@ -60,7 +60,7 @@ def _read_config(path: Path) -> dict[str, Any]:
         config = json.loads(read_text(path))
     except (ValueError, RecursionError) as error:
         raise FleetError(f"{path}: is not valid JSON ({error}). {remedy}") from None
-    if not isinstance(config, dict) or not ({"model_type", "architectures"} & set(config) or ModelFacts(config).heads):
+    if not isinstance(config, dict) or not ({"model_type", "architectures"} & set(config) or ModelShape(config).heads):
         raise FleetError(f"{path}: is not a model's config, as it has no model_type. {remedy}")
     return config
 

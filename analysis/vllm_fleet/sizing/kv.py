@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from math import ceil
 
 from vllm_fleet.sizing.host import GIB
-from vllm_fleet.sizing.model import ModelFacts, UnknownShapeError
+from vllm_fleet.sizing.model import ModelShape, UnknownShapeError
 
 
 @dataclass(frozen=True)
-class _Kind:
+class _LayerGroup:
     """Layers that cache alike."""
 
     groups: int
@@ -22,7 +22,7 @@ class KvCache:
     bytes_per_token: int
     """Over all layers, for a token that is still inside every sliding window."""
     block_bytes: int
-    kinds: tuple[_Kind, ...]
+    kinds: tuple[_LayerGroup, ...]
     batched_tokens: int
 
     def blocks_for(self, tokens: int) -> int:
@@ -49,7 +49,7 @@ class KvCache:
         return int(gib * GIB // self.block_bytes / self.blocks_for(max_model_len) * max_model_len)
 
 
-def kv_cache(model: ModelFacts, *, tp: int, value_bytes: int, block_tokens: int, batched_tokens: int) -> KvCache:
+def kv_cache(model: ModelShape, *, tp: int, value_bytes: int, block_tokens: int, batched_tokens: int) -> KvCache:
     layers = model.layers()
     # The last layers of some Gemma models read an earlier layer's cache.
     layers = layers[: max(len(layers) - model.number("num_kv_shared_layers"), 0)]
@@ -65,11 +65,11 @@ def kv_cache(model: ModelFacts, *, tp: int, value_bytes: int, block_tokens: int,
     group_size = most if most < fewest * 1.5 else fewest
     widest = max(width for width, _ in counts)
     if len({window for _, window in counts}) == 1:
-        kinds = [_Kind(1, block_tokens, layers[0].window)]
+        kinds = [_LayerGroup(1, block_tokens, layers[0].window)]
         block_bytes = block_tokens * sum(width * count for (width, _), count in counts.items())
     else:
         kinds = [
-            _Kind(ceil(count / group_size), block_tokens * (1 if widest % width else widest // width), window)
+            _LayerGroup(ceil(count / group_size), block_tokens * (1 if widest % width else widest // width), window)
             for (width, window), count in counts.items()
         ]
         block_bytes = block_tokens * widest * group_size

@@ -4,12 +4,11 @@ from dataclasses import dataclass, field
 from math import ceil
 
 from vllm_fleet.sizing import explain
-from vllm_fleet.sizing.arguments import flag_values
 from vllm_fleet.sizing.binding import listed_ranks
 from vllm_fleet.sizing.candidate import Candidate, Demand
 from vllm_fleet.sizing.host import GIB, Host
 from vllm_fleet.sizing.kv import KvCache
-from vllm_fleet.sizing.model import ModelFacts
+from vllm_fleet.sizing.model import ModelShape
 from vllm_fleet.sizing.support import (
     TENSOR_PARALLEL_SIZES,
     cpu_problems,
@@ -18,8 +17,7 @@ from vllm_fleet.sizing.support import (
     split_problem,
 )
 from vllm_fleet.study.settings import Settings
-
-__all__ = ["Demand", "Layout", "ModelFacts", "size_server"]
+from vllm_fleet.upstream.flags import flag_values
 
 # Workloads of similar length then share a compile cache.
 _LENGTH_STEP = 256
@@ -49,7 +47,7 @@ class Layout:
     """The NUMA node that holds each rank's memory."""
 
 
-def size_server(host: Host, model: ModelFacts, settings: Settings, demand: Demand) -> Layout:
+def size_server(host: Host, model: ModelShape, settings: Settings, demand: Demand) -> Layout:
     length, length_problems = _max_model_len(model, settings, demand)
     dtypes, dtype_problems = _dtypes(host, model, settings)
     problems = cpu_problems(host) + precision_problems(host, model) + dtype_problems + length_problems
@@ -100,7 +98,7 @@ def _merit(candidate: Candidate) -> tuple[float, ...]:
     return (1, share_held, candidate.dtype == "float32", candidate.binding.pace, ranks, candidate.tp)
 
 
-def _max_model_len(model: ModelFacts, settings: Settings, demand: Demand) -> tuple[int, list[str]]:
+def _max_model_len(model: ModelShape, settings: Settings, demand: Demand) -> tuple[int, list[str]]:
     needed, chosen = demand.max_tokens, settings.max_model_len
     overridden = settings.extra_env.get("VLLM_ALLOW_LONG_MAX_MODEL_LEN", "").lower() in ("1", "true")
     limit = None if overridden or "--hf-overrides" in flag_values(settings.extra_args) else model.context_limit
@@ -123,7 +121,7 @@ def _max_model_len(model: ModelFacts, settings: Settings, demand: Demand) -> tup
     return length, [problem]
 
 
-def _dtypes(host: Host, model: ModelFacts, settings: Settings) -> tuple[list[str], list[str]]:
+def _dtypes(host: Host, model: ModelShape, settings: Settings) -> tuple[list[str], list[str]]:
     if settings.dtype != "auto":
         problem = dtype_problem(host, model, settings.dtype)
         return [settings.dtype], [problem] if problem else []
@@ -136,7 +134,7 @@ def _dtypes(host: Host, model: ModelFacts, settings: Settings) -> tuple[list[str
     return ["float32", *half], []
 
 
-def _splits(host: Host, model: ModelFacts, settings: Settings) -> tuple[list[tuple[int, int]], list[str]]:
+def _splits(host: Host, model: ModelShape, settings: Settings) -> tuple[list[tuple[int, int]], list[str]]:
     """The (tensor, data) parallel sizes worth trying."""
     tp, dp, listed = settings.tensor_parallel_size, settings.data_parallel_size, listed_ranks(settings)
     least = (1 if tp == "auto" else tp, 1 if dp == "auto" else dp)

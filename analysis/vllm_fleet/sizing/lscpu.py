@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from vllm_fleet.cpulists import format_cpu_list, parse_cpu_list
-from vllm_fleet.errors import FleetError
+from vllm_fleet.common.cpulists import format_cpu_list, parse_cpu_list
+from vllm_fleet.common.errors import FleetError
 
 _REMEDY = "Save the whole output of `LC_ALL=C lscpu` or `lscpu --json`."
 # A byte-order mark, a terminal's colours, and the fence around text copied from Markdown.

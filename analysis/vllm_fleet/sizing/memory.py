@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from vllm_fleet.sizing.host import GIB, Host, Node
-from vllm_fleet.sizing.model import ModelFacts
+from vllm_fleet.sizing.model import ModelShape
 from vllm_fleet.sizing.weights import DTYPE_BYTES, has_tied_embeddings
 
 # benchmarks/sizing_accuracy.py checks these against a real server.
@@ -19,7 +19,7 @@ _SYSTEM_SHARE = 0.03
 
 
 def bytes_beside_kv(
-    model: ModelFacts, weights: int, *, dtype: str, tp: int, dp: int, batched_tokens: int, sequences: int
+    model: ModelShape, weights: int, *, dtype: str, tp: int, dp: int, batched_tokens: int, sequences: int
 ) -> int:
     """The peak of a rank that holds `weights`, without its KV cache and with its share of the front end."""
     width, vocabulary = DTYPE_BYTES[dtype], model.number("vocab_size")

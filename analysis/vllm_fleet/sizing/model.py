@@ -26,7 +26,7 @@ class Layer:
 
 
 @dataclass(frozen=True)
-class ModelFacts:
+class ModelShape:
     config: dict[str, Any]
     weights_bytes: int | None = None
 

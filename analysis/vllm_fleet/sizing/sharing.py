@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from vllm_fleet.cpulists import format_cpu_list, parse_cpu_list
-from vllm_fleet.errors import FleetError
+from vllm_fleet.common.cpulists import format_cpu_list, parse_cpu_list
+from vllm_fleet.common.errors import FleetError
 from vllm_fleet.sizing.binding import listed_ranks
 from vllm_fleet.sizing.host import GIB, Core, Host, Node
 from vllm_fleet.sizing.layout import Layout

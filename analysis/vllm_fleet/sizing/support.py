@@ -1,7 +1,7 @@
 """What vLLM's CPU kernels can run. vLLM itself finds out late, or dies on an illegal instruction."""
 
 from vllm_fleet.sizing.host import Host
-from vllm_fleet.sizing.model import ModelFacts, UnknownShapeError
+from vllm_fleet.sizing.model import ModelShape, UnknownShapeError
 
 TENSOR_PARALLEL_SIZES = (1, 2, 3, 4, 8)  # what the shared-memory all-reduce implements
 _KERNEL_TILE = 32
@@ -22,7 +22,7 @@ def cpu_problems(host: Host) -> list[str]:
     return []
 
 
-def precision_problems(host: Host, model: ModelFacts) -> list[str]:
+def precision_problems(host: Host, model: ModelShape) -> list[str]:
     precision, arm = model.precision, host.architecture == "aarch64"
     if precision == "w8a8" and arm and "i8mm" not in host.flags:
         return [
@@ -44,7 +44,7 @@ def precision_problems(host: Host, model: ModelFacts) -> list[str]:
     return []
 
 
-def dtype_problem(host: Host, model: ModelFacts, dtype: str) -> str | None:
+def dtype_problem(host: Host, model: ModelShape, dtype: str) -> str | None:
     if dtype == "float32" and model.quantization and model.precision != "w8a8":
         cause = f"{model.precision} weights cannot be computed in float32"
     elif dtype == "float16" and (model.precision == "mxfp4" or model.model_type in _NO_FLOAT16):
@@ -56,7 +56,7 @@ def dtype_problem(host: Host, model: ModelFacts, dtype: str) -> str | None:
     return f"fleet_dtype {dtype} cannot work: {cause}. Set it to auto."
 
 
-def split_problem(model: ModelFacts, tp: int, dp: int) -> str | None:
+def split_problem(model: ModelShape, tp: int, dp: int) -> str | None:
     """Why the model cannot be split this way, if it cannot."""
     if model.experts and dp > 1:
         # The server starts, then dies on its first request: the CPU communicator has no all_gatherv.
@@ -81,7 +81,7 @@ def split_problem(model: ModelFacts, tp: int, dp: int) -> str | None:
     return _expert_split_problem(model, tp) if model.experts else None
 
 
-def _expert_split_problem(model: ModelFacts, ranks: int) -> str | None:
+def _expert_split_problem(model: ModelShape, ranks: int) -> str | None:
     # Only unquantized experts are padded to the kernel's tile, and GPT-OSS's never.
     step = _KERNEL_TILE if model.quantization or model.model_type == "gpt_oss" else 1
     block = model.quantization.get("weight_block_size")

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from vllm_fleet.sizing.model import Layer, ModelFacts, UnknownShapeError, positive_number
+from vllm_fleet.sizing.model import Layer, ModelShape, UnknownShapeError, positive_number
 
 DTYPE_BYTES = {"bfloat16": 2, "float16": 2, "float32": 4}
 _FLOAT_BYTES = {"bf16": 2, "fp16": 2, "fp32": 4}
@@ -22,7 +22,7 @@ class _Parameters:
         return self.dense + self.experts + self.never_quantized
 
 
-def estimate_weights_bytes(model: ModelFacts) -> int:
+def estimate_weights_bytes(model: ModelShape) -> int:
     """The size of the weight files, every expert counted. Raises UnknownShapeError rather than guess."""
     count = _parameters(model)
     if not model.quantization:
@@ -37,7 +37,7 @@ def estimate_weights_bytes(model: ModelFacts) -> int:
     return int(quantized * bits / 8) + (count.total - quantized) * 2
 
 
-def loaded_weights_bytes(model: ModelFacts, dtype: str) -> int:
+def loaded_weights_bytes(model: ModelShape, dtype: str) -> int:
     """Unquantized weights are converted to the compute type as they load."""
     stored = model.weights_bytes or estimate_weights_bytes(model)
     if model.quantization:
@@ -52,7 +52,7 @@ def loaded_weights_bytes(model: ModelFacts, dtype: str) -> int:
     return stored * DTYPE_BYTES[dtype] // width
 
 
-def _parameters(model: ModelFacts) -> _Parameters:
+def _parameters(model: ModelShape) -> _Parameters:
     hidden, layers = model.required("hidden_size", "n_embd"), model.layers()
     # GPT-2's feed-forward block has no gate, and its config no size.
     mlp = 8 * hidden**2 if model.number("n_embd") else 3 * hidden * model.required("intermediate_size")
@@ -74,11 +74,11 @@ def _parameters(model: ModelFacts) -> _Parameters:
     )
 
 
-def has_tied_embeddings(model: ModelFacts) -> bool:
+def has_tied_embeddings(model: ModelShape) -> bool:
     return bool(model.text.get("tie_word_embeddings", model.config.get("tie_word_embeddings", True)))
 
 
-def _attention(model: ModelFacts, layer: Layer) -> int:
+def _attention(model: ModelShape, layer: Layer) -> int:
     hidden, heads = model.hidden_size, model.heads
     if not model.latent_size:
         # In Gemma 4's full layers one matrix gives both keys and values.
@@ -90,7 +90,7 @@ def _attention(model: ModelFacts, layer: Layer) -> int:
     return query + hidden * (model.latent_size + heads * value) + model.number("kv_lora_rank") * heads * (key + value)
 
 
-def _encoders(model: ModelFacts) -> int:
+def _encoders(model: ModelShape) -> int:
     """Vision and audio towers, as plain transformers."""
     total = 0
     for name in ("vision_config", "audio_config"):

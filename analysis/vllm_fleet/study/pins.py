@@ -5,8 +5,8 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from vllm_fleet.errors import FleetError
-from vllm_fleet.textfiles import read_text
+from vllm_fleet.common.errors import FleetError
+from vllm_fleet.common.text import read_text
 
 _PIN = re.compile(r"([A-Za-z0-9][\w.-]*)\s*==\s*([\w.+!]+)", re.ASCII)
 

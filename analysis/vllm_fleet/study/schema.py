@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, IPvAnyAddress, SecretStr, model_validator
 
-from vllm_fleet.errors import FleetError
-from vllm_fleet.hashing import digest
+from vllm_fleet.common.errors import FleetError
+from vllm_fleet.common.hashing import digest
 from vllm_fleet.study.builds import Build, Image, PythonVersion, TorchSource, Version
 from vllm_fleet.study.knobs import check_knobs
 from vllm_fleet.study.settings import Settings

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from itertools import product
 
-from vllm_fleet.errors import FleetError
+from vllm_fleet.common.errors import FleetError
 from vllm_fleet.study.schema import Model, Study
 from vllm_fleet.study.settings import Settings
 from vllm_fleet.study.variables import DEFAULT, merge, nearest

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from vllm_fleet.cpulists import parse_cpu_list
+from vllm_fleet.common.cpulists import parse_cpu_list
 from vllm_fleet.study.types import Auto, Count, CountOrZero, Environment, Strict, Text, matching
 
 # These have a setting of their own, which sizing must see, or would move the server out of the agent's reach.

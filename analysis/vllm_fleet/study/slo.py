@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from vllm_fleet.errors import FleetError
+from vllm_fleet.common.errors import FleetError
 
 METRICS = ("ttft", "tpot", "e2el")
 _NUMBER = r"[0-9]{1,9}(?:\.[0-9]{1,9})?|\.[0-9]{1,9}"

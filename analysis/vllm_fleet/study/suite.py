@@ -8,11 +8,11 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from vllm_fleet.errors import FleetError
+from vllm_fleet.common.errors import FleetError
+from vllm_fleet.common.text import read_text
 from vllm_fleet.study.knobs import flag_words
 from vllm_fleet.study.settings import OWNED
 from vllm_fleet.study.workloads import SHAREGPT_URL
-from vllm_fleet.textfiles import read_text
 
 _CLIENT_KEYS = {
     "num-prompts": "prompts",

@@ -9,8 +9,8 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from vllm_fleet.errors import FleetError
-from vllm_fleet.resources import resource
+from vllm_fleet.common.errors import FleetError
+from vllm_fleet.common.resources import resource
 from vllm_fleet.study.builds import Build
 from vllm_fleet.study.schema import Model, Service, Study
 from vllm_fleet.study.settings import Settings

@@ -3,7 +3,7 @@ from signal import SIGBUS, SIGILL, SIGKILL, SIGTERM
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from vllm_fleet.agent.diagnosis import diagnose, notable_lines
+from vllm_fleet.upstream.logs import diagnose, notable_lines
 
 # The messages of a healthy vLLM 0.31.0 that come nearest to those of a death.
 HEALTHY = """\

@@ -3,8 +3,8 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from vllm_fleet.agent.fetch import fetch
-from vllm_fleet.errors import FleetError
+from vllm_fleet.common.downloads import fetch
+from vllm_fleet.common.errors import FleetError
 
 CONTENT = bytes(range(256)) * 4
 

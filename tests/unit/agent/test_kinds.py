@@ -6,7 +6,7 @@ import os
 import subprocess
 
 import pytest
-from vllm_fleet.agent.api import Endpoint
+from vllm_fleet.agent.servers.endpoint import Endpoint
 from vllm_fleet.cli.demo_inventory import free_port
 from vllm_fleet.report.write import write_report
 from vllm_fleet.results.scores import Reply

@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from typer.testing import CliRunner
-from vllm_fleet.agent.datasets import Exchange, read_exchanges
-from vllm_fleet.agent.subset import build_subset
-from vllm_fleet.agent.tokenizer import open_tokenizer
 from vllm_fleet.cli.app import app
-from vllm_fleet.errors import FleetError
+from vllm_fleet.common.errors import FleetError
+from vllm_fleet.prompts.datasets import Exchange, read_exchanges
+from vllm_fleet.prompts.subset import build_subset
+from vllm_fleet.prompts.tokenizer import open_tokenizer
 
 LETTERS = "abcdefghijklmnopqrstuvwxyz0123456789"
 ADDS_BOS = {

@@ -3,9 +3,10 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from vllm_fleet.agent import evidence, procfs
-from vllm_fleet.agent.api import parse_counters
-from vllm_fleet.agent.validity import explained_cache_hits, judge
+from vllm_fleet.agent.evidence import snapshots
+from vllm_fleet.agent.evidence.validity import explained_cache_hits, judge
+from vllm_fleet.agent.servers.endpoint import parse_counters
+from vllm_fleet.agent.system import procfs
 
 CLEAN = {
     "prefix_cache_hits": 0,
@@ -127,10 +128,10 @@ def test_a_process_may_be_called_anything(name):
 )
 def test_only_strangers_on_the_workers_cores_count_as_other_load(busy, expected):
     def snapshot(at, worker, ours, cpus):
-        return evidence.Snapshot(
+        return snapshots.Snapshot(
             at, {}, {-1: {1: (worker, [0])}}, worker, ours, 0, {cpu: (cpus[cpu], 0) for cpu in cpus}, {}
         )
 
-    found = evidence.between(snapshot(0, 0, 0, dict.fromkeys(busy, 0)), snapshot(10, 9, 10, busy), 10)
+    found = snapshots.between(snapshot(0, 0, 0, dict.fromkeys(busy, 0)), snapshot(10, 9, 10, busy), 10)
     assert (found["other_load_cores"], found["worker_utilisation"]) == (expected, 0.9)
     assert found["prefix_cache_hits"] is None

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from vllm_fleet.common.errors import FleetError
 from vllm_fleet.compare.capacity import find_capacity, requests_needed, run_goodput
 from vllm_fleet.compare.prices import read_prices
 from vllm_fleet.compare.series import group_runs
-from vllm_fleet.errors import FleetError
 from vllm_fleet.results.load import load_results
 from vllm_fleet.study.slo import parse_slo
 

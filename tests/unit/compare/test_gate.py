@@ -4,8 +4,8 @@ import shutil
 import pytest
 from typer.testing import CliRunner
 from vllm_fleet.cli.app import app
+from vllm_fleet.common.errors import FleetError
 from vllm_fleet.compare.sides import compare_sides, read_side
-from vllm_fleet.errors import FleetError
 
 from tests.fixtures.results import record, save, save_repeats, save_run, save_series, save_study, serve_result
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from vllm_fleet.compare.sides import Side, compare_sides
-from vllm_fleet.results.run import OUR_TOOL, Load, Run
+from vllm_fleet.results.measurement import OUR_TOOL, Load, Run
 
 TRIALS, NOISE = 400, 0.03
 LOADS = [Load("concurrency", value, 128) for value in (4, 8, 16, 32)]

@@ -5,12 +5,12 @@ import shlex
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from vllm_fleet.cpulists import format_cpu_list, parse_cpu_list
-from vllm_fleet.errors import FleetError
+from vllm_fleet.common.cpulists import format_cpu_list, parse_cpu_list
+from vllm_fleet.common.errors import FleetError
+from vllm_fleet.common.quoting import environment_value, exec_line
 from vllm_fleet.plan.distro import interpreter_for, os_packages
-from vllm_fleet.plan.host import with_installed_builds
+from vllm_fleet.plan.for_study import with_installed_builds
 from vllm_fleet.plan.points import chance_duplicates, run_order
-from vllm_fleet.quoting import environment_value, exec_line
 from vllm_fleet.study.variables import load_study
 
 ONE_LINE = st.text(

@@ -2,9 +2,9 @@ import asyncio
 import json
 
 import pytest
-from vllm_fleet.errors import FleetError
+from vllm_fleet.common.errors import FleetError
 from vllm_fleet.gate import RequireKey
-from vllm_fleet.plan.host import with_expected_builds
+from vllm_fleet.plan.for_study import with_expected_builds
 from vllm_fleet.study.servers import require_something_to_serve
 
 KEY = "a-made-up-key-0123456789"

@@ -3,7 +3,7 @@ import contextlib
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from vllm_fleet.errors import FleetError
+from vllm_fleet.common.errors import FleetError
 from vllm_fleet.study.slo import METRICS, Objective, Slo, parse_slo
 
 

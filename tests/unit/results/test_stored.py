@@ -3,7 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from vllm_fleet.errors import FleetError
+from vllm_fleet.common.errors import FleetError
 from vllm_fleet.results.load import load_results
 
 from tests.fixtures.results import record, save, save_run, save_study, serve_result

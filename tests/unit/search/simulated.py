@@ -4,7 +4,7 @@ import itertools
 import random
 from pathlib import Path
 
-from vllm_fleet.results.run import OUR_TOOL, Load, Requests, Run
+from vllm_fleet.results.measurement import OUR_TOOL, Load, Requests, Run
 from vllm_fleet.search.rounds import Round
 from vllm_fleet.search.subject import subjects_on
 from vllm_fleet.study.workloads import Workload

@@ -3,7 +3,7 @@ import math
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from vllm_fleet.search.capacity import CapacitySearch, Goal, find_limit
+from vllm_fleet.search.load_limit import CapacityGoal, CapacitySearch, find_limit
 from vllm_fleet.search.rounds import SearchStopped
 from vllm_fleet.study.slo import parse_slo
 
@@ -33,7 +33,7 @@ def test_a_load_that_was_only_lucky_is_stepped_down_from():
 
 def test_one_server_carries_every_load_and_the_answer_has_its_cost(local_host):
     measure = Simulated(lambda _, load: 10 * load.value, ttft=lambda _, load: load.value / 11.5)
-    answer = CapacitySearch(subject_of(local_host, price_per_hour=3.96), Goal(SLO), measure).run()
+    answer = CapacitySearch(subject_of(local_host, price_per_hour=3.96), CapacityGoal(SLO), measure).run()
     assert (answer["capacity"], answer["at_least"]) == (11, False)
     assert answer["cost_per_million_output_tokens"] == pytest.approx(10)
     assert [each["repeats"] for each in measure.rounds][-2:] == [1, 4]
@@ -43,7 +43,7 @@ def test_one_server_carries_every_load_and_the_answer_has_its_cost(local_host):
 
 def test_a_server_that_never_starts_is_not_a_capacity_of_nothing(local_host):
     with pytest.raises(SearchStopped, match="The server died"):
-        CapacitySearch(subject_of(local_host), Goal(SLO), Simulated(lambda *_: None)).run()
+        CapacitySearch(subject_of(local_host), CapacityGoal(SLO), Simulated(lambda *_: None)).run()
 
 
 def test_a_rate_that_the_server_falls_behind_is_a_miss_whatever_its_latencies(local_host):
@@ -53,7 +53,7 @@ def test_a_rate_that_the_server_falls_behind_is_a_miss_whatever_its_latencies(lo
             run.metrics["duration"] = run.load.prompts / min(run.load.value, 5)
         return done
 
-    assert 5 <= CapacitySearch(subject_of(local_host), Goal(SLO, "rate"), measure).run()["capacity"] <= 5.6
+    assert 5 <= CapacitySearch(subject_of(local_host), CapacityGoal(SLO, "rate"), measure).run()["capacity"] <= 5.6
 
 
 @pytest.mark.parametrize("failing_repeats", [1, 3])
@@ -66,7 +66,7 @@ def test_a_load_is_not_confirmed_by_repeats_that_gave_no_result(local_host, fail
         return done
 
     with pytest.raises(SearchStopped, match="At concurrency 11: Port 8000 is in use"):
-        CapacitySearch(subject_of(local_host), Goal(SLO), measure).run()
+        CapacitySearch(subject_of(local_host), CapacityGoal(SLO), measure).run()
 
 
 @pytest.mark.parametrize("first_fatal_repeat", [0, 1])
@@ -78,4 +78,4 @@ def test_a_load_that_kills_the_server_is_a_miss_even_if_it_survived_once(local_h
             run.mark("invalid", "The server ran out of memory.")
         return done
 
-    assert CapacitySearch(subject_of(local_host), Goal(SLO), measure).run()["capacity"] == 6
+    assert CapacitySearch(subject_of(local_host), CapacityGoal(SLO), measure).run()["capacity"] == 6

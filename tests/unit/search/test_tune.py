@@ -4,9 +4,9 @@ import pytest
 import yaml
 from ansible.parsing.dataloader import DataLoader
 from ansible.template import Templar, trust_as_template
-from vllm_fleet.errors import FleetError
+from vllm_fleet.common.errors import FleetError
 from vllm_fleet.report.tuning_tables import tuning_line
-from vllm_fleet.search.tune import Goal, Tuner
+from vllm_fleet.search.tune import Tuner, TuningGoal
 from vllm_fleet.search.tuned import _Dumper
 from vllm_fleet.study.servers import expand_servers
 from vllm_fleet.study.slo import parse_slo
@@ -26,7 +26,7 @@ def speed(settings, load):
 
 def test_it_climbs_from_vllms_defaults_and_the_winner_is_what_a_study_would_run(local_host):
     measure = Simulated(speed, noise=0.01)
-    tuning = Tuner(subject_of(local_host), Goal(from_vllm_defaults=True), measure).run()
+    tuning = Tuner(subject_of(local_host), TuningGoal(from_vllm_defaults=True), measure).run()
     assert tuning.verdict == "better"
     assert tuning.confirmation.low < 3.6 * 1.5 * 1.8 < tuning.confirmation.high
     worth = {trial.knob: trial.gain for trial in tuning.trials if trial.outcome == "kept"}
@@ -38,18 +38,20 @@ def test_it_climbs_from_vllms_defaults_and_the_winner_is_what_a_study_would_run(
 
 def test_the_best_of_noisy_equals_is_seldom_called_better(local_host):
     subject = subject_of(local_host)
-    tunings = [Tuner(subject, Goal(), Simulated(lambda *_: 50, noise=0.08, seed=seed)).run() for seed in range(60)]
+    tunings = [
+        Tuner(subject, TuningGoal(), Simulated(lambda *_: 50, noise=0.08, seed=seed)).run() for seed in range(60)
+    ]
     assert sum(any(trial.outcome == "kept" for trial in each.trials) for each in tunings) > 30
     assert sum(each.verdict == "better" for each in tunings) <= 3
     lucky = next(each for each in tunings if each.confirmation and each.verdict == "no better")
     assert "no better than the start" in tuning_line(lucky)[1]
-    assert lucky.settings == Tuner(subject, Goal(), Simulated(lambda *_: 50)).run().settings
+    assert lucky.settings == Tuner(subject, TuningGoal(), Simulated(lambda *_: 50)).run().settings
 
 
 def test_a_crash_is_a_result_and_what_cannot_work_is_not_run(local_host):
     knobs = {"--block-size": [32, 64], "layout": [{"tensor_parallel_size": 3, "data_parallel_size": 1}]}
     measure = Simulated(lambda settings, _: {"=32": None, "=64": 20}.get("".join(settings["extra_args"])[-3:], 10))
-    tuning = Tuner(subject_of(local_host, knobs=knobs), Goal(only_knobs=tuple(knobs)), measure).run()
+    tuning = Tuner(subject_of(local_host, knobs=knobs), TuningGoal(only_knobs=tuple(knobs)), measure).run()
     outcomes = [(trial.outcome, trial.note) for trial in tuning.trials]
     assert outcomes[:3] == [("start", ""), ("failed", "The server died."), ("kept", "")]
     assert outcomes[3][0] == "skipped"
@@ -60,19 +62,19 @@ def test_a_crash_is_a_result_and_what_cannot_work_is_not_run(local_host):
 def test_a_winner_that_crashes_in_one_of_its_repeats_is_not_better(local_host):
     eager_speeds = iter([50, 50, None, 50])
     measure = Simulated(lambda settings, _: next(eager_speeds) if settings["enforce_eager"] else 10, noise=0.01)
-    tuning = Tuner(subject_of(local_host), Goal(only_knobs=("enforce_eager",)), measure).run()
+    tuning = Tuner(subject_of(local_host), TuningGoal(only_knobs=("enforce_eager",)), measure).run()
     assert (tuning.verdict, "enforce_eager" in tuning.settings) == ("no better", False)
     assert "did not hold up" in tuning_line(tuning)[1]
 
 
 def test_limits_that_the_workload_never_reaches_are_not_tried(local_host):
-    goal = Goal(only_knobs=("max_num_seqs", "max_num_batched_tokens"))
+    goal = TuningGoal(only_knobs=("max_num_seqs", "max_num_batched_tokens"))
     assert Tuner(subject_of(local_host), goal, Simulated(speed)).run().runs == 1
 
 
 @pytest.mark.parametrize("budget", [{"max_runs": 9}, {"max_minutes": 9}])
 def test_the_budget_includes_the_confirmation(local_host, budget):
-    tuning = Tuner(subject_of(local_host), Goal(from_vllm_defaults=True, **budget), Simulated(speed)).run()
+    tuning = Tuner(subject_of(local_host), TuningGoal(from_vllm_defaults=True, **budget), Simulated(speed)).run()
     assert (tuning.runs, tuning.out_of_budget, tuning.verdict) == (9, True, "better")
 
 
@@ -82,16 +84,16 @@ def test_within_an_slo_the_faster_settings_lose_if_they_miss_it(local_host):
         lambda settings, load: load.value * (12 if settings["dtype"] == "float32" else 10),
         ttft=lambda settings, load: load.value * (0.5 if settings["dtype"] == "float32" else 0.1),
     )
-    assert Tuner(subject, Goal(only_knobs=("dtype",)), measure).run().verdict == "better"
-    within = Tuner(subject, Goal(parse_slo("ttft:p95<1s"), only_knobs=("dtype",)), measure).run()
+    assert Tuner(subject, TuningGoal(only_knobs=("dtype",)), measure).run().verdict == "better"
+    within = Tuner(subject, TuningGoal(parse_slo("ttft:p95<1s"), only_knobs=("dtype",)), measure).run()
     assert (within.verdict, [trial.output_throughput for trial in within.trials]) == ("no better", [40, 12])
-    assert Tuner(subject, Goal(parse_slo("ttft:p95<1ms")), measure).run().verdict == "failed"
+    assert Tuner(subject, TuningGoal(parse_slo("ttft:p95<1ms")), measure).run().verdict == "failed"
 
 
 @pytest.mark.parametrize(("goal", "expected"), [({"max_runs": 7}, "take 8 runs"), ({"only_knobs": ("x",)}, "no x")])
 def test_a_goal_that_cannot_be_met_is_bad_input(local_host, goal, expected):
     with pytest.raises(FleetError, match=expected):
-        Tuner(subject_of(local_host), Goal(**goal), None)
+        Tuner(subject_of(local_host), TuningGoal(**goal), None)
 
 
 def test_a_users_flag_stays_text_in_the_inventory():

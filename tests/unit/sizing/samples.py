@@ -1,8 +1,10 @@
 """Made-up hosts and models, in the shapes of real ones."""
 
-from vllm_fleet.cpulists import format_cpu_list, parse_cpu_list
+from vllm_fleet.common.cpulists import format_cpu_list, parse_cpu_list
+from vllm_fleet.sizing.candidate import Demand
 from vllm_fleet.sizing.host import GIB, host_from_facts
-from vllm_fleet.sizing.layout import Demand, ModelFacts, size_server
+from vllm_fleet.sizing.layout import size_server
+from vllm_fleet.sizing.model import ModelShape
 from vllm_fleet.study.settings import Settings
 
 CPUS = {
@@ -85,7 +87,7 @@ def facts(cpu="sapphire", cores=(32,), gib=256, threads=1, adjacent=False, ids=N
 
 
 def size(host_facts, config=DENSE, tokens=1100, concurrency=32, weights_bytes=None, **settings):
-    model = ModelFacts(config, weights_bytes)
+    model = ModelShape(config, weights_bytes)
     return size_server(host_from_facts(host_facts), model, Settings(**settings), Demand(tokens, concurrency))
 
 

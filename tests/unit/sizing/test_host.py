@@ -3,8 +3,8 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from vllm_fleet.cpulists import parse_cpu_list
-from vllm_fleet.errors import FleetError
+from vllm_fleet.common.cpulists import parse_cpu_list
+from vllm_fleet.common.errors import FleetError
 from vllm_fleet.sizing.host import GIB, host_from_facts, host_from_lscpu
 
 from tests.unit.sizing.samples import facts

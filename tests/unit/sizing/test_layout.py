@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from vllm_fleet.sizing.host import GIB, host_from_facts
-from vllm_fleet.sizing.layout import ModelFacts
+from vllm_fleet.sizing.model import ModelShape
 
 from tests.unit.sizing.samples import CPUS, DENSE, MOE, SMALL, W8A8, assert_sound, compressed, facts, size
 
@@ -41,7 +41,7 @@ counts = st.sampled_from(["auto", "auto", 1, 2, 3, 4, 6])
 @given(hosts(), configs, st.integers(1, 9000), st.integers(1, 600))
 def test_chosen_layouts_are_sound(found, config, tokens, concurrency):
     layout = size(found, config, tokens, concurrency)
-    assert_sound(host_from_facts(found), ModelFacts(config), layout)
+    assert_sound(host_from_facts(found), ModelShape(config), layout)
     assert not layout.fits or layout.max_model_len >= tokens
 
 
@@ -49,7 +49,7 @@ def test_chosen_layouts_are_sound(found, config, tokens, concurrency):
 def test_values_of_the_user_are_kept_and_checked(found, config, tp, dp, kv, reserved):
     given_values = {"tensor_parallel_size": tp, "data_parallel_size": dp, "kv_cache_gib": kv, "reserved_cpus": reserved}
     layout = size(found, config, **given_values)
-    assert_sound(host_from_facts(found), ModelFacts(config), layout)
+    assert_sound(host_from_facts(found), ModelShape(config), layout)
     for name, value in given_values.items():
         assert (layout.reasons[name] == "set by you") == (value != "auto")
         assert value in ("auto", getattr(layout, name)) or not layout.fits

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from vllm_fleet.sizing.host import GIB
 from vllm_fleet.sizing.kv import kv_cache
-from vllm_fleet.sizing.model import ModelFacts
+from vllm_fleet.sizing.model import ModelShape
 from vllm_fleet.sizing.weights import estimate_weights_bytes, loaded_weights_bytes
 
 from tests.unit.sizing.samples import DENSE, MOE, SMALL, W8A8, compressed, facts, size
@@ -20,7 +20,7 @@ PER_LAYER = {"per_layer_config": {f"{n:02}": {"head_dim": 512, "num_key_value_he
 
 
 def cache(config, tp=1):
-    return kv_cache(ModelFacts(config), tp=tp, value_bytes=2, block_tokens=128, batched_tokens=2048)
+    return kv_cache(ModelShape(config), tp=tp, value_bytes=2, block_tokens=128, batched_tokens=2048)
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def cache(config, tp=1):
     ],
 )
 def test_precision(changes, precision):
-    assert ModelFacts(DENSE | changes).precision == precision
+    assert ModelShape(DENSE | changes).precision == precision
 
 
 @pytest.mark.parametrize(
@@ -87,16 +87,16 @@ def test_the_size_for_some_requests_is_the_least_that_holds_them(config, request
 
 
 def test_weights_count_every_expert():
-    assert estimate_weights_bytes(ModelFacts(SMALL)) == pytest.approx(269_060_552, rel=0.001)
-    assert estimate_weights_bytes(ModelFacts(MOE)) == pytest.approx(61.06e9, rel=0.001)
+    assert estimate_weights_bytes(ModelShape(SMALL)) == pytest.approx(269_060_552, rel=0.001)
+    assert estimate_weights_bytes(ModelShape(MOE)) == pytest.approx(61.06e9, rel=0.001)
 
 
 def test_weights_take_the_size_of_the_compute_type():
-    stored = estimate_weights_bytes(ModelFacts(DENSE))
+    stored = estimate_weights_bytes(ModelShape(DENSE))
     wide = DENSE | {"torch_dtype": "float32"}
-    assert loaded_weights_bytes(ModelFacts(DENSE, stored), "float32") == 2 * stored
-    assert loaded_weights_bytes(ModelFacts(wide, 2 * stored), "bfloat16") == stored
-    assert loaded_weights_bytes(ModelFacts(wide, stored), "bfloat16") == stored, "the config is wrong about its files"
+    assert loaded_weights_bytes(ModelShape(DENSE, stored), "float32") == 2 * stored
+    assert loaded_weights_bytes(ModelShape(wide, 2 * stored), "bfloat16") == stored
+    assert loaded_weights_bytes(ModelShape(wide, stored), "bfloat16") == stored, "the config is wrong about its files"
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_weights_take_the_size_of_the_compute_type():
     ],
 )
 def test_rope_scaling_extends_the_context(rope, limit):
-    assert ModelFacts(SMALL | {"rope_scaling": rope}).context_limit == limit
+    assert ModelShape(SMALL | {"rope_scaling": rope}).context_limit == limit
 
 
 ODD_KEYS = sorted({*MOE, *HYBRID, *GLOBAL_HEADS, "text_config", "quantization_config", "rope_scaling", "kv_lora_rank"})

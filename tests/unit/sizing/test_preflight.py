@@ -1,8 +1,8 @@
 import pytest
-from vllm_fleet.errors import FleetError
+from vllm_fleet.common.errors import FleetError
 from vllm_fleet.sizing.host import GIB
-from vllm_fleet.sizing.preflight import host_problems, memory_now_problems, model_problems, removed_settings
-from vllm_fleet.sizing.wheels import glibc_problem, wheel_for
+from vllm_fleet.sizing.problems import host_problems, memory_now_problems, model_problems, removed_settings
+from vllm_fleet.upstream.wheels import glibc_problem, wheel_for
 
 from tests.unit.sizing.samples import facts, size
 

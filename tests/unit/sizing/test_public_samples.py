@@ -3,8 +3,10 @@ import re
 from itertools import product
 
 import pytest
+from vllm_fleet.sizing.candidate import Demand
 from vllm_fleet.sizing.host import host_from_lscpu
-from vllm_fleet.sizing.layout import Demand, ModelFacts, size_server
+from vllm_fleet.sizing.layout import size_server
+from vllm_fleet.sizing.model import ModelShape
 from vllm_fleet.sizing.weights import estimate_weights_bytes
 from vllm_fleet.study.settings import Settings
 
@@ -12,7 +14,7 @@ from tests.unit.sizing.samples import assert_sound
 
 
 def read_model(path):
-    return ModelFacts(json.loads(path.read_text()))
+    return ModelShape(json.loads(path.read_text()))
 
 
 @pytest.mark.parametrize("gib", [16, 96, 768])

@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from vllm_fleet.errors import FleetError
+from vllm_fleet.common.errors import FleetError
 from vllm_fleet.sizing.host import GIB, Host, Node
 from vllm_fleet.sizing.sharing import share_cores
 from vllm_fleet.study.settings import Settings

@@ -3,7 +3,7 @@ import json
 import pytest
 from typer.testing import CliRunner
 from vllm_fleet.cli.app import app
-from vllm_fleet.errors import FleetError
+from vllm_fleet.common.errors import FleetError
 
 from tests.unit.sizing.samples import MOE
 

@@ -3,8 +3,8 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from vllm_fleet.errors import FleetError
-from vllm_fleet.plan.host import with_expected_builds
+from vllm_fleet.common.errors import FleetError
+from vllm_fleet.plan.for_study import with_expected_builds
 from vllm_fleet.study.pins import read_pins
 from vllm_fleet.study.variables import load_study
 

@@ -2,8 +2,8 @@ import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
-from vllm_fleet.errors import FleetError
-from vllm_fleet.resources import resource
+from vllm_fleet.common.errors import FleetError
+from vllm_fleet.common.resources import resource
 from vllm_fleet.study.reference import MARKER, reference
 from vllm_fleet.study.schema import Study
 from vllm_fleet.study.servers import expand_servers, require_something_to_run

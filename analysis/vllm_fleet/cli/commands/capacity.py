@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from vllm_fleet.cli import options
-from vllm_fleet.errors import FleetError
+from vllm_fleet.common.errors import FleetError
 
 
 class Shape(StrEnum):
@@ -35,7 +35,7 @@ def command(
     """Find the highest load that meets an SLO. Run it again to resume."""
     from vllm_fleet.cli.playbook import Target
     from vllm_fleet.cli.searching import Search
-    from vllm_fleet.search.capacity import CapacitySearch, Goal
+    from vllm_fleet.search.load_limit import CapacityGoal, CapacitySearch
     from vllm_fleet.search.rounds import NothingMeasured, Rounds
     from vllm_fleet.search.subject import subjects_on
     from vllm_fleet.study.slo import parse_slo
@@ -52,7 +52,7 @@ def command(
     for host, found in search.hosts.items():
         if not found.study.slo:
             raise FleetError("--slo: capacity needs one, such as 'ttft:p95<3s,tpot:p95<100ms'. Or set fleet_slo.")
-        goal = Goal(parse_slo(found.study.slo), by.value, highest, repeats, seconds)
+        goal = CapacityGoal(parse_slo(found.study.slo), by.value, highest, repeats, seconds)
         chosen = [(each, search.rounds(each)) for each in subjects_on(host, found.study, found.facts, workload)]
         searches[host] = [partial(find, CapacitySearch(subject, goal, rounds), rounds) for subject, rounds in chosen]
     answers = search.run(searches)

@@ -20,7 +20,7 @@ def command(
     Exits 0 for pass, 1 for regressed, 3 for inconclusive and 4 for not comparable.
     """
     from vllm_fleet.compare.sides import compare_sides, read_side
-    from vllm_fleet.report.verdict import verdict_json, verdict_text
+    from vllm_fleet.report.verdict_view import verdict_json, verdict_text
 
     outcome = compare_sides(read_side(baseline), read_side(candidate), tolerance)
     print(json.dumps(verdict_json(outcome, tolerance), indent=2) if as_json else verdict_text(outcome))

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from vllm_fleet.errors import FleetError
-from vllm_fleet.resources import resource
+from vllm_fleet.common.errors import FleetError
+from vllm_fleet.common.resources import resource
 
 _FILES = {"inventory/hosts.yml": "hosts.yml.example", "inventory/group_vars/all.yml": "study.yml.example"}
 

@@ -13,10 +13,10 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print an array, one item a run.")] = False,
 ) -> None:
     """List runs, with their status and main figures."""
+    from vllm_fleet.common.values import printable
     from vllm_fleet.report.terminal import runs_text
     from vllm_fleet.results.load import load_results
     from vllm_fleet.results.rows import run_row
-    from vllm_fleet.results.values import printable
 
     results = load_results(paths)
     print(json.dumps([run_row(run) for run in results.runs], indent=2) if as_json else runs_text(results))

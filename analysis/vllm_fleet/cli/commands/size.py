@@ -34,9 +34,10 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Say whether a model fits a host, and with which settings. Exits 1 if it does not."""
-    from vllm_fleet.errors import FleetError
+    from vllm_fleet.common.errors import FleetError
+    from vllm_fleet.sizing.candidate import Demand
     from vllm_fleet.sizing.inputs import read_host, read_model
-    from vllm_fleet.sizing.layout import Demand, size_server
+    from vllm_fleet.sizing.layout import size_server
     from vllm_fleet.study.settings import Settings
 
     for option, gib in (("--memory-gib", memory_gib), ("--weights-gib", weights_gib)):

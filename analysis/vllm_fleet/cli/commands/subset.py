@@ -28,8 +28,8 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Pick prompts of a given length from a dataset, for `vllm bench serve`."""
-    from vllm_fleet.agent.subset import SAMPLER_MAX_PROMPT_TOKENS, build_subset
-    from vllm_fleet.errors import FleetError
+    from vllm_fleet.common.errors import FleetError
+    from vllm_fleet.prompts.subset import SAMPLER_MAX_PROMPT_TOKENS, build_subset
 
     ends = re.fullmatch(r"\s*(\d{1,9})\s*(?:[-\u2013]\s*(\d{1,9})\s*)?", tokens)
     if not ends:

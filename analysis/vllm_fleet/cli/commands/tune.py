@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from vllm_fleet.cli import options
-from vllm_fleet.errors import FleetError
+from vllm_fleet.common.errors import FleetError
 
 
 class Start(StrEnum):
@@ -40,7 +40,7 @@ def command(
     from vllm_fleet.results.tuning import Tuning
     from vllm_fleet.search.rounds import Rounds
     from vllm_fleet.search.subject import subjects_on
-    from vllm_fleet.search.tune import Goal, Tuner
+    from vllm_fleet.search.tune import Tuner, TuningGoal
     from vllm_fleet.search.tuned import store_tuning, write_tuned_inventory
     from vllm_fleet.study.slo import parse_slo
 
@@ -58,7 +58,7 @@ def command(
         if build not in builds and (build or len(builds) > 1):
             raise FleetError(f"--build: name the one to tune on {host}, of {', '.join(builds)}.")
         within = parse_slo(found.study.slo) if found.study.slo else None
-        goal = Goal(within, max_runs, max_minutes, repeats, start == Start.vllm, tuple(knob or ()))
+        goal = TuningGoal(within, max_runs, max_minutes, repeats, start == Start.vllm, tuple(knob or ()))
         subjects = subjects_on(host, found.study.without_variants(), found.facts, workload)
         chosen = [(each, search.rounds(each)) for each in subjects if build in (None, each.server.build)]
         searches[host] = [partial(tune, Tuner(subject, goal, rounds), rounds) for subject, rounds in chosen]

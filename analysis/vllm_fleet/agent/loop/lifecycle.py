@@ -1,0 +1,140 @@
+"""Launches and cancels the study that a host runs in the background."""
+
+import fcntl
+import os
+import signal
+import subprocess
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from vllm_fleet.agent.loop.schedule import scheduled_runs, unfinished
+from vllm_fleet.agent.loop.store import Store
+from vllm_fleet.agent.servers.pause import resume_serving, served_units
+from vllm_fleet.agent.servers.supervisors import stop_leftovers, systemctl
+from vllm_fleet.agent.system import children
+from vllm_fleet.common.errors import FleetError
+from vllm_fleet.common.files import read_json, write_atomically, write_json
+from vllm_fleet.common.hashing import digest
+from vllm_fleet.common.hostpaths import AGENT_UNIT, HostPaths
+
+_START_SECONDS = 120
+
+
+def agent_holds_lock(paths: HostPaths) -> bool:
+    try:
+        with paths.lock.open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
+
+
+@contextmanager
+def cancel_lock(paths: HostPaths, mode: int = fcntl.LOCK_SH) -> Iterator[None]:
+    """Halfway through a cancel, a study looks ended for no reason, and its host looks free."""
+    with ExitStack() as stack:
+        with suppress(FileNotFoundError):
+            folder = os.open(paths.state, os.O_RDONLY)  # A full disk may have no room for a lock file.
+            stack.callback(os.close, folder)
+            fcntl.flock(folder, mode)
+        yield
+
+
+def running_study(paths: HostPaths) -> dict[str, Any] | None:
+    with cancel_lock(paths):
+        active: dict[str, Any] | None = read_json(paths.active)
+    if active is None or agent_holds_lock(paths):
+        return active
+    # While the host reboots, or after a crash, systemd is about to start the agent again.
+    if active["systemd"]:
+        unit = systemctl("show", "--property", "ActiveState,Job", AGENT_UNIT).stdout.split()
+        if "Job=" not in unit or {"ActiveState=active", "ActiveState=activating"} & set(unit):
+            return active
+        if systemctl("is-system-running").stdout.strip() == "stopping":
+            return active
+    return None
+
+
+def launch(paths: HostPaths) -> dict[str, Any]:
+    plan = read_json(paths.plan)
+    if active := running_study(paths):
+        if active["fingerprint"] != plan["fingerprint"]:
+            raise FleetError(f"The host is running the study {active['study']}. Wait for it, or cancel it.")
+        return {"changed": False}
+    if plan["serving"] or (plan["systemd"] and plan["units"] and served_units() and not plan["pause_serving"]):
+        raise FleetError("The host began serving while the study was being set up. Run the same command again.")
+    store = Store(paths, plan["study"])
+    write_json(store.plan, plan)
+    store.progress.unlink(missing_ok=True)
+    for build in plan["builds"].values():
+        _describe_build(store.folder / "builds", build)
+    if not unfinished(scheduled_runs(plan), store.records()):
+        resume_serving(paths)
+        paths.active.unlink(missing_ok=True)
+        return {"changed": False}
+    active = {name: plan[name] for name in ("study", "fingerprint", "systemd")}
+    write_json(paths.active, active | {"launch": uuid.uuid4().hex[:6]})
+    _start_agent(paths, plan["systemd"])
+    return {"changed": True}
+
+
+def cancel(paths: HostPaths) -> dict[str, Any]:
+    with cancel_lock(paths, fcntl.LOCK_EX):
+        return _cancel(paths)
+
+
+def _cancel(paths: HostPaths) -> dict[str, Any]:
+    active, plan = read_json(paths.active), read_json(paths.plan, {})
+    paths.active.unlink(missing_ok=True)
+    if plan.get("systemd"):
+        systemctl("stop", AGENT_UNIT)
+    elif agent_holds_lock(paths) and (pid := paths.lock.read_text().strip()):
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            if agent_holds_lock(paths):
+                children.send(int(pid), number)
+                children.wait_until_gone([int(pid)], 60)
+    stop_leftovers(paths, plan)
+    resume_serving(paths)
+    if active:
+        store = Store(paths, active["study"])
+        store.in_flight.unlink(missing_ok=True)
+        store.release_reserve()
+        problem = "The study was cancelled. Run the same command again to resume it."
+        write_json(store.progress, {"launch": active["launch"], "doing": None, "problems": [problem]})
+    return {"changed": active is not None}
+
+
+def _describe_build(folder: Path, build: dict[str, Any]) -> None:
+    name = f"{build['name']}-{digest([build['folder'], build['installed']])}"
+    pins = "".join(f"{package}=={version}\n" for package, version in sorted(build["installed"]["packages"].items()))
+    write_atomically(folder / f"{name}.txt", Path(build["folder"], "collect-env.txt").read_bytes())
+    write_atomically(folder / f"{name}.packages.txt", pins.encode())
+
+
+def _start_agent(paths: HostPaths, systemd: bool) -> None:
+    if systemd:
+        # Here and not in a handler: a controller that died in between would leave an old unit behind a new record.
+        systemctl("enable", "--no-reload", AGENT_UNIT)
+        systemctl("daemon-reload")
+        systemctl("reset-failed", AGENT_UNIT)
+        systemctl("start", AGENT_UNIT)
+    else:
+        with (paths.state / "agent.log").open("wb") as log:
+            subprocess.Popen(
+                [paths.agent, "run"], stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd="/", start_new_session=True
+            )
+    deadline = time.monotonic() + _START_SECONDS
+    while paths.active.exists() and not agent_holds_lock(paths):
+        if time.monotonic() > deadline:
+            raise FleetError(f"The agent did not start. {where_the_agent_logs(paths, systemd)}")
+        time.sleep(0.05)
+
+
+def where_the_agent_logs(paths: HostPaths, systemd: bool) -> str:
+    return f"See `journalctl -u {AGENT_UNIT}`." if systemd else f"See {paths.state / 'agent.log'}."

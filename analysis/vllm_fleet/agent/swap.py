@@ -1,0 +1,149 @@
+"""Makes the staged servers the running ones, or puts back the last that were seen to work."""
+
+import fcntl
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from vllm_fleet.agent.failure import RunFailed
+from vllm_fleet.agent.loop.lifecycle import running_study
+from vllm_fleet.agent.servers.endpoint import Endpoint
+from vllm_fleet.agent.servers.pause import served_units
+from vllm_fleet.agent.servers.running import RunningServer
+from vllm_fleet.agent.servers.supervisors import ServedUnit, systemctl
+from vllm_fleet.agent.system import procfs
+from vllm_fleet.common.errors import FleetError
+from vllm_fleet.common.files import json_bytes, read_if_present, read_json, write_atomically
+from vllm_fleet.common.hashing import digest
+from vllm_fleet.common.hostpaths import UNITS, HostPaths
+from vllm_fleet.common.quoting import environment_value
+
+
+@dataclass(frozen=True)
+class ServedServer:
+    """All that it takes to bring a server back, whatever has been provisioned since."""
+
+    unit: str
+    unit_text: str
+    env_file: str
+    env_text: str = field(repr=False)
+    key: str | None = field(repr=False)
+    container: dict[str, str] | None
+    url: str
+    model: str
+    needs_chat: bool
+    on_network: bool
+    timeout: int
+
+    @property
+    def files(self) -> dict[Path, bytes]:
+        return {Path(self.env_file): self.env_text.encode(), UNITS / self.unit: self.unit_text.encode()}
+
+    @property
+    def is_installed(self) -> bool:
+        return all(read_if_present(path) == content for path, content in self.files.items())
+
+
+def serve(paths: HostPaths, fingerprint: str | None) -> dict[str, Any]:
+    """Without a fingerprint, the host is to serve nothing."""
+    paths.serving.mkdir(mode=0o700, exist_ok=True)
+    proven = paths.serving / "proven.json"
+    # The command of a controller that was killed may still be at work.
+    with (paths.serving / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if active := running_study(paths):
+            raise FleetError(f"The host is running the study {active['study']}. Wait for it, or cancel it.")
+        paths.paused.unlink(missing_ok=True)
+        wanted = _staged(paths, fingerprint) if fingerprint else []
+        try:
+            changed = _switch_to(paths, wanted)
+        except RunFailed as error:
+            outcome = _restore(paths, [ServedServer(**service) for service in read_json(proven, [])])
+            raise FleetError(f"{_explain(error)}\n{outcome}") from None
+        write_atomically(proven, json_bytes([asdict(service) for service in wanted]), mode=0o600)
+    return {"changed": changed}
+
+
+def _staged(paths: HostPaths, fingerprint: str) -> list[ServedServer]:
+    plan, key = read_json(paths.plan), read_json(paths.secrets)["api_key"]
+    if not plan["serving"] or plan["fingerprint"] != fingerprint:
+        raise FleetError("Another controller has provisioned the host since. Run the same command again.")
+    services = []
+    for name, unit in plan["units"].items():
+        server = plan["servers"][name]
+        model, build = plan["models"][server["model"]], plan["builds"][server["build"]]
+        # A model's folder or a user's venv can change under the same path, and that is a change too.
+        env_text = Path(unit["env_file"]).read_text() + f"# {digest([model['revision'], build['installed']])}\n"
+        services.append(
+            ServedServer(
+                unit=unit["unit"],
+                unit_text=Path(unit["unit_file"]).read_text(),
+                env_file=unit["live_env_file"],
+                env_text=env_text + (f"VLLM_API_KEY={environment_value(key)}\n" if key else ""),
+                key=key,
+                container=unit["container"],
+                url=server["url"],
+                model=model["served_name"],
+                needs_chat=server["needs_chat"],
+                on_network=plan["on_network"],
+                timeout=plan["timeouts"]["start"],
+            )
+        )
+    return services
+
+
+def _switch_to(paths: HostPaths, wanted: list[ServedServer]) -> bool:
+    """Servers that do not change go on running. The others stop first, to free their ports, cores and memory."""
+    kept = [service for service in wanted if service.is_installed]
+    running = [service for service in kept if not systemctl("is-active", "--quiet", service.unit).returncode]
+    outgoing = [unit for unit in served_units() if all(service.unit != unit for service in kept)]
+    for unit in outgoing:
+        systemctl("disable", "--now", unit)
+        systemctl("reset-failed", unit)
+        (UNITS / unit).unlink()
+    for path in set(paths.serving.glob("*.env")) - {Path(service.env_file) for service in kept}:
+        path.unlink()
+    for service in (service for service in wanted if service not in kept):
+        for path, content in service.files.items():
+            write_atomically(path, content, mode=0o644 if path.parent == UNITS else 0o600)
+    systemctl("daemon-reload")
+    for service in wanted:
+        _start_and_check(paths, service, already_running=service in running)
+        systemctl("enable", service.unit)
+    return bool(outgoing) or running != wanted
+
+
+def _start_and_check(paths: HostPaths, service: ServedServer, already_running: bool) -> None:
+    server = RunningServer(Endpoint(service.url, service.key), ServedUnit(paths))
+    try:
+        if not already_running:
+            server.require_free_port()
+        server.start({"unit": service.unit, "container": service.container}, service.timeout)
+        server.complete_once(service.model, service.needs_chat, service.timeout)
+        if service.key and replace(server.endpoint, key=None).request("/invocations", {}, timeout=60)[0] != 401:
+            raise RunFailed("The server answers without its API key.", "Use a vLLM that honours --middleware.")
+        strays = procfs.ports_open_to_network(server.pid or 0) - {server.endpoint.port} if service.on_network else None
+        if strays:
+            raise RunFailed(
+                f"vLLM also opened port {min(strays)} to the network, and no key guards that.",
+                "Serve it on loopback behind a proxy of your own, or set fleet_data_parallel_size to 1.",
+            )
+    except RunFailed as error:
+        error.failure["cause"] = f"{service.unit}: {error.failure['cause']}"
+        systemctl("stop", service.unit)  # If it is one that is to stay, it comes back as a fresh process.
+        raise
+
+
+def _restore(paths: HostPaths, previous: list[ServedServer]) -> str:
+    try:
+        _switch_to(paths, previous)
+    except RunFailed as error:
+        # One that fails must not keep the others down, and systemd may yet bring it up.
+        systemctl("enable", "--now", *(service.unit for service in previous))
+        return f"The previous servers were put back, but DO NOT WORK either. {_explain(error)}"
+    return "The previous servers are back, and answer." if previous else "Nothing was served before, or is now."
+
+
+def _explain(error: RunFailed) -> str:
+    failure = error.failure
+    return "\n    | ".join([f"{failure['cause']} {failure['remedy']}", *failure["log_lines"]])

@@ -1,0 +1,1 @@
+"""The host's accounts and processes."""

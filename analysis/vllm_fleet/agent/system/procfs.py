@@ -1,0 +1,118 @@
+"""Reads processes and CPUs from /proc. A process may vanish at any moment, so absence is never an error."""
+
+import contextlib
+import ipaddress
+import os
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from vllm_fleet.common.cpulists import parse_cpu_list
+
+PROC = Path("/proc")
+_LISTENING = "0A"
+_TICKS = os.sysconf("SC_CLK_TCK")
+
+
+@dataclass(frozen=True)
+class Process:
+    pid: int
+    name: str
+    parent: int
+    session: int
+    started: int
+    cpu_seconds: float
+    reaped_cpu_seconds: float
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+def parse_stat(text: str) -> Process | None:
+    head, _, tail = text.rpartition(")")
+    fields = tail.split()
+    if not head or fields[0] in "ZX":
+        return None
+    pid, _, name = head.partition(" (")
+    own, reaped = int(fields[11]) + int(fields[12]), int(fields[13]) + int(fields[14])
+    return Process(int(pid), name, int(fields[1]), int(fields[3]), int(fields[19]), own / _TICKS, reaped / _TICKS)
+
+
+def process(pid: int) -> Process | None:
+    return parse_stat(_read(PROC / str(pid) / "stat"))
+
+
+def family(leader: int) -> list[Process]:
+    """The leader's session and descendants: orphans keep the first, and daemons the second."""
+    everyone = [found for entry in PROC.iterdir() if entry.name.isdigit() and (found := process(int(entry.name)))]
+    members = {member.pid for member in everyone if leader in (member.pid, member.session)}
+    while children := {other.pid for other in everyone if other.parent in members} - members:
+        members |= children
+    return [member for member in everyone if member.pid in members]
+
+
+def threads(pid: int) -> dict[int, tuple[float, list[int]]]:
+    """Each thread's CPU seconds and the CPUs that it may use."""
+    found = {}
+    for task in (PROC / str(pid)).glob("task/*"):
+        thread = parse_stat(_read(task / "stat"))
+        allowed = re.search(r"^Cpus_allowed_list:\s*(\S+)", _read(task / "status"), re.MULTILINE)
+        if thread and allowed:
+            found[thread.pid] = (thread.cpu_seconds, parse_cpu_list(allowed[1]))
+    return found
+
+
+def peak_rss_bytes(pid: int) -> int:
+    match = re.search(r"^VmHWM:\s*(\d+)", _read(PROC / str(pid) / "status"), re.MULTILINE)
+    return int(match[1]) * 1024 if match else 0
+
+
+def bytes_per_node(pid: int) -> dict[str, int]:
+    nodes: dict[str, int] = {}
+    for line in _read(PROC / str(pid) / "numa_maps").splitlines():
+        if page := re.search(r"kernelpagesize_kB=(\d+)", line):
+            for node, pages in re.findall(r" N(\d+)=(\d+)", line):
+                nodes[node] = nodes.get(node, 0) + int(pages) * int(page[1]) * 1024
+    return nodes
+
+
+def ports_open_to_network(leader: int) -> set[int]:
+    """The TCP ports on which the leader's family listens at any address but loopback."""
+    sockets = set()
+    for descriptor in (path for member in family(leader) for path in (PROC / str(member.pid)).glob("fd/*")):
+        with contextlib.suppress(OSError):
+            sockets.add(str(descriptor.readlink()))
+    ports = set()
+    for line in (_read(PROC / "net/tcp") + _read(PROC / "net/tcp6")).splitlines():
+        fields = line.split()
+        if fields[3] == _LISTENING and f"socket:[{fields[9]}]" in sockets:
+            words, _, port = fields[1].partition(":")
+            # The kernel prints each four bytes as a number in its own byte order.
+            packed = b"".join(int(word, 16).to_bytes(4, sys.byteorder) for word in re.findall(".{8}", words))
+            address = ipaddress.ip_address(packed)
+            if not (getattr(address, "ipv4_mapped", None) or address).is_loopback:
+                ports.add(int(port, 16))
+    return ports
+
+
+def cpu_seconds() -> dict[int, tuple[float, float]]:
+    """Each CPU's busy and stolen seconds since boot."""
+    times = {}
+    for cpu, text in re.findall(r"^cpu(\d+) (.*)", _read(PROC / "stat"), re.MULTILINE):
+        user, nice, system, _idle, _iowait, _irq, _softirq, steal = map(int, text.split()[:8])
+        times[int(cpu)] = ((user + nice + system) / _TICKS, steal / _TICKS)
+    return times
+
+
+def vm_counters() -> dict[str, int]:
+    pairs = re.findall(r"^(oom_kill|pswpin|pswpout) (\d+)", _read(PROC / "vmstat"), re.MULTILINE)
+    return {name: int(count) for name, count in pairs}
+
+
+def boot_id() -> str:
+    return _read(PROC / "sys/kernel/random/boot_id").strip()

@@ -1,0 +1,27 @@
+"""Read users' text files as people really save them: with a BOM, CRLF, UTF-16 or UTF-32."""
+
+import json
+from pathlib import Path
+from typing import TextIO
+
+from vllm_fleet.common.errors import FleetError
+
+
+def open_text(path: Path) -> TextIO:
+    """Open for streaming. Reading raises UnicodeError if the bytes are not Unicode text."""
+    try:
+        with path.open("rb") as raw:
+            encoding = json.detect_encoding(raw.read(4))
+        return path.open(encoding=encoding)
+    except OSError as error:
+        raise FleetError(f"{path}: cannot be read ({error.strerror}). Check the path and its permissions.") from None
+
+
+def read_text(path: Path, max_mib: int = 16) -> str:
+    with open_text(path) as file:
+        if path.stat().st_size > max_mib * 2**20:
+            raise FleetError(f"{path}: is larger than the limit of {max_mib} MiB. Check that it is the right file.")
+        try:
+            return file.read()
+        except UnicodeError:
+            raise FleetError(f"{path}: is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None

@@ -1,0 +1,72 @@
+"""Which runs did the same work. Our records say so; for other tools' files, the token counts do."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+from vllm_fleet.results.measurement import MeasuredWorkload, Run
+
+# How far mean lengths may spread within one workload. Replies that stop by themselves vary more.
+_SAME_LENGTH = 0.02
+_SAME_NATURAL_LENGTH = 0.10
+# Two sides whose token counts differ by more than this are not ranked or judged.
+WORK_TOLERANCE = 0.05
+
+
+def resolve_workloads(runs: Sequence[Run]) -> dict[Run, MeasuredWorkload]:
+    resolved = {run: run.workload for run in runs}
+    alike: dict[tuple[object, ...], list[Run]] = defaultdict(list)
+    for run in runs:
+        if run.imported:
+            alike[run.tool, run.family, run.workload].append(run)
+    for candidates in alike.values():
+        for inputs, same_prompts in _by_length(candidates, "total_input_tokens", _SAME_LENGTH):
+            declared = same_prompts[0].workload
+            by_output = (
+                [(None, same_prompts)]
+                if declared.natural_stop
+                else list(_by_length(same_prompts, "total_output_tokens", _SAME_NATURAL_LENGTH))
+            )
+            for outputs, same in by_output:
+                inferred = {"tool": same[0].tool, "input_tokens": inputs, "output_tokens": outputs}
+                parts = tuple((key, value) for key, value in inferred.items() if value)
+                resolved |= dict.fromkeys(same, replace(declared, definition=parts + declared.definition))
+    return resolved
+
+
+def differing(descriptions: Iterable[Mapping[str, str]]) -> list[str]:
+    """The keys on which the descriptions disagree, in their own order."""
+    listed = list(descriptions)
+    changed = {key for each in listed[1:] for key, _ in each.items() ^ listed[0].items()}
+    return list(dict.fromkeys(key for each in listed for key in each if key in changed))
+
+
+def describe_changes(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    return [f"{key}: {_brief(old.get(key))} → {_brief(new.get(key))}" for key in differing([old, new])]
+
+
+def _brief(value: str | None) -> str:
+    if value is None:
+        return "not recorded"
+    return value[:12] if len(value) in (40, 64) and value.isalnum() else value
+
+
+def _by_length(runs: list[Run], total: str, tolerance: float) -> Iterator[tuple[str | None, list[Run]]]:
+    by_length: dict[float | None, list[Run]] = defaultdict(list)
+    for run in runs:
+        by_length[run.per_request(total)].append(run)
+    if None in by_length:
+        yield None, by_length[None]
+    pending = [sorted(length for length in by_length if length)]
+    while pending and (lengths := pending.pop()):
+        fixed = all(length == int(length) for length in lengths)
+        if lengths[-1] <= lengths[0] * (1 + (_SAME_LENGTH if fixed else tolerance)):
+            typical = statistics.median(lengths)
+            label = f"{typical:.0f}" if typical >= 100 else f"{typical:.3g}"
+            yield label, [run for length in lengths for run in by_length[length]]
+        else:
+            gaps = [longer / shorter for shorter, longer in pairwise(lengths)]
+            widest = gaps.index(max(gaps)) + 1
+            pending += [lengths[widest:], lengths[:widest]]

@@ -1,0 +1,38 @@
+"""Files that a host needs: copied from the controller, or downloaded there."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from vllm_fleet.common.errors import FleetError
+from vllm_fleet.common.hashing import digest, file_sha256
+from vllm_fleet.common.hostpaths import HostPaths
+from vllm_fleet.study.types import is_url
+
+
+def controller_file(source: str, variable: str) -> Path:
+    path = Path(source).expanduser().absolute()
+    if not path.is_file():
+        raise FleetError(f"{variable}: there is no file {path} on the controller. Give a file's path, or a URL.")
+    return path
+
+
+@dataclass
+class Staging:
+    paths: HostPaths
+    uploads: dict[str, dict[str, Any]] = field(default_factory=dict)
+    downloads: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    def stage(self, source: str, sha256: str | None, name: str, variable: str) -> str:
+        """Return the file's path on the host, which changes when its content does."""
+        if is_url(source):
+            target = self.paths.files / digest([source, sha256]) / name
+            self.downloads[str(target)] = {"url": source, "sha256": sha256, "path": str(target), "variable": variable}
+            return str(target)
+        path = controller_file(source, variable)
+        actual = file_sha256(path)
+        if sha256 and actual != sha256:
+            raise FleetError(f"{variable}: {path} has the checksum {actual}, not {sha256}. Correct one or the other.")
+        target = self.paths.files / actual[:12] / name
+        self.uploads[str(target)] = {"src": str(path), "dest": str(target)}
+        return str(target)

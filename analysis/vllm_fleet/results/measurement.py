@@ -1,0 +1,172 @@
+"""A run, whichever tool measured it. Unknown is None, never 0."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from vllm_fleet.results.scores import Scores
+
+Status = Literal["valid", "suspect", "invalid"]
+Kind = Literal["serve", "throughput", "latency", "quality"]
+OUR_TOOL = "vllm-fleet"
+
+
+@dataclass(frozen=True)
+class MeasuredHost:
+    name: str | None = None
+    cpu: str | None = None
+    architecture: str | None = None
+    features: tuple[str, ...] | None = None
+    physical_cores: int | None = None
+    logical_cpus: int | None = None
+    numa_nodes: int | None = None
+    memory_gib: float | None = None
+    kernel: str | None = None
+    os: str | None = None
+    glibc: str | None = None
+
+
+@dataclass(frozen=True)
+class Load:
+    """A load point. `shape` is concurrency, burst or rate, or another tool's own name for something else."""
+
+    shape: str
+    value: float | None = None
+    prompts: int | None = None
+    # Two things that other tools can add to an arrival rate.
+    max_concurrency: int | None = None
+    burstiness: float | None = None
+
+    @property
+    def concurrency(self) -> int | None:
+        return int(self.value) if self.shape == "concurrency" and self.value else self.max_concurrency
+
+    @property
+    def pattern(self) -> str:
+        """All but the amount of load: the points of one curve share it."""
+        cap = f", at most {self.max_concurrency} in flight" if self.max_concurrency else ""
+        return self.shape + cap + (f", burstiness {self.burstiness:g}" if self.burstiness else "")
+
+    @property
+    def order(self) -> tuple[float, int]:
+        return self.value or 0, self.prompts or 0
+
+    def __str__(self) -> str:
+        if self.value is None:
+            return self.shape
+        return f"{self.shape} {self.value:g}" + ("/s" if self.shape.endswith("rate") else "")
+
+
+@dataclass(frozen=True)
+class MeasuredWorkload:
+    """Equal only if the definitions are: the name is a label."""
+
+    definition: tuple[tuple[str, str], ...] = ()
+    natural_stop: bool | None = None
+    name: str | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Requests:
+    """One item a request sent, in seconds. A failed request has no output tokens."""
+
+    ttfts: Sequence[float]
+    latencies: Sequence[float]
+    output_lens: Sequence[float]
+
+
+@dataclass(slots=True, eq=False)
+class Run:
+    path: Path
+    tool: str
+    metrics: dict[str, float]  # Under vLLM's key names.
+    kind: Kind = "serve"
+    entry: int | None = None  # Which result, from 1, in a file of several.
+    requests: Requests | None = None
+    started: str | None = None
+
+    host: MeasuredHost = field(default_factory=MeasuredHost)
+    model: str | None = None
+    model_name: str | None = None
+    family: str | None = None
+    precision: str | None = None
+    dtype: str | None = None
+    build: str | None = None
+    variant: str | None = None
+    facts: Mapping[str, str] = field(default_factory=dict)  # Software and settings, to show what else differed.
+    workload: MeasuredWorkload = field(default_factory=MeasuredWorkload)
+    load: Load = field(default_factory=lambda: Load("unknown load"))
+    server_command: str | None = None
+    client_command: str | None = None
+
+    status: Status = "valid"
+    reasons: list[str] = field(default_factory=list)
+    remedy: str | None = None
+    sample: str = ""  # Runs that share it at a load point are one sample: one server start, or copies of one file.
+
+    # Only our own records have these.
+    study: str | None = None
+    key: str | None = None
+    repeat: int | None = None
+    attempt: int | None = None
+    fingerprint: str | None = None
+    evidence: Mapping[str, Any] | None = None
+    scores: Scores | None = None  # From the quality check of the same server.
+    dropped: bool = False  # The study's latest launch still has its server, but no longer asks for this run.
+    retried: bool = False  # It is invalid, and another attempt succeeded.
+    broke_off: bool = False  # Its server had answered, and then died or hung.
+
+    @property
+    def imported(self) -> bool:
+        return self.tool != OUR_TOOL
+
+    @property
+    def is_comparable(self) -> bool:
+        """Other tools' offline files do not say what was measured."""
+        return self.kind == "serve" or (self.kind == "throughput" and not self.imported)
+
+    @property
+    def source(self) -> str:
+        return self.source_at(str(self.path))
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """Equal if this is the very same run, reached by another path."""
+        if self.imported:
+            return self.path.resolve(), self.entry
+        return self.sample, self.key, self.attempt, self.started, self.metrics.get("duration")
+
+    @property
+    def lost_requests(self) -> int:
+        completed = self.metrics.get("completed")
+        if completed is None:
+            return 0
+        return int(max(self.metrics.get("num_prompts", 0) - completed, self.metrics.get("failed", 0)))
+
+    def source_at(self, path: str) -> str:
+        return path if self.entry is None else f"{path}#{self.entry}"
+
+    def per_request(self, total: str) -> float | None:
+        tokens, completed = self.metrics.get(total), self.metrics.get("completed")
+        return tokens / completed if tokens and completed else None
+
+    def mark(self, status: Status, reason: str, remedy: str | None = None) -> None:
+        """Record a doubt. A status only ever gets worse."""
+        if self.status != "invalid":
+            self.status = status
+        self.reasons.append(reason)
+        self.remedy = self.remedy or remedy
+
+
+@dataclass(frozen=True)
+class Unread:
+    """A file that gave no run. `harmless` if it never was a result, or repeats others."""
+
+    path: Path
+    cause: str
+    harmless: bool = False
+
+
+class UnreadableError(Exception):
+    """The cause and the remedy, for one file. It never stops the reading of the others."""

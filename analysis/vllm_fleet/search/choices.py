@@ -1,0 +1,93 @@
+"""What tuning may try next, and which of that would be the same server again."""
+
+import json
+from math import ceil
+from typing import Any
+
+from vllm_fleet.plan.sized_servers import demand_of
+from vllm_fleet.search.subject import Subject
+from vllm_fleet.sizing.binding import listed_ranks
+from vllm_fleet.sizing.candidate import step_limits
+from vllm_fleet.sizing.host import host_from_facts
+from vllm_fleet.sizing.layout import Layout
+from vllm_fleet.sizing.support import TENSOR_PARALLEL_SIZES
+from vllm_fleet.study.settings import Settings
+
+# Those that usually matter most come first, in case the budget ends early.
+BUILT_IN = ("dtype", "binding", "layout", "enforce_eager", "max_num_batched_tokens", "max_num_seqs", "preload")
+_CHECKPOINT_DTYPES = {"bf16": "bfloat16", "fp16": "float16"}
+
+
+def knob_names(subject: Subject) -> list[str]:
+    listed = subject.study.knobs
+    return [name for name in dict.fromkeys([*BUILT_IN, *listed]) if listed.get(name, True)]
+
+
+def values_of(knob: str, subject: Subject, current: Settings) -> list[Any]:
+    if listed := subject.study.knobs.get(knob):
+        return listed
+    layout = subject.layout(current, subject.workload)
+    ranks = layout.tensor_parallel_size * layout.data_parallel_size
+    in_flight = ceil(subject.workload.most_in_flight / layout.data_parallel_size)
+    values: dict[str, list[Any]] = {
+        "dtype": ["bfloat16", "float32"],
+        "binding": [{"omp_threads_bind": "auto", "reserved_cpus": each * ranks} for each in (0, 1, 2)],
+        "layout": _layouts(subject, layout.reserved_cpus // ranks),
+        "enforce_eager": [False, True],
+        "max_num_batched_tokens": [1024, 2048, 4096, 8192],
+        "max_num_seqs": [count for count in (32, 64, 128, 256, 512) if count * 4 >= in_flight],
+        "preload": ["auto", []],
+    }
+    return values[knob]
+
+
+def vllm_defaults(subject: Subject) -> Settings:
+    """What a bare `vllm serve` chooses. The KV cache and the context stay sized, which does not change the speed."""
+    defaults = {
+        "dtype": _CHECKPOINT_DTYPES.get(subject.shape.precision, "bfloat16"),
+        "omp_threads_bind": "vllm",
+        "tensor_parallel_size": 1,
+        "data_parallel_size": 1,
+        "preload": [],
+        **Settings().model_dump(include={"reserved_cpus", "max_num_batched_tokens", "max_num_seqs", "enforce_eager"}),
+    }
+    return subject.as_sized().model_copy(update=defaults)
+
+
+def behaviour(subject: Subject, settings: Settings, layout: Layout) -> str:
+    """Equal for settings that cannot differ under this workload, such as two limits that it never reaches."""
+    demand = demand_of([subject.workload])
+    in_flight = ceil(demand.concurrency / layout.data_parallel_size)
+    tokens, sequences = step_limits(settings, layout.tensor_parallel_size)
+    by_hand = listed_ranks(settings) or settings.omp_threads_bind == "nobind"
+    effective = {
+        "dtype": layout.dtype,
+        "omp_threads_bind": settings.omp_threads_bind if by_hand else layout.rank_nodes,
+        "reserved_cpus": layout.reserved_cpus,
+        "max_num_batched_tokens": min(tokens, in_flight * demand.max_tokens),
+        "max_num_seqs": min(sequences, in_flight),
+        "preload": layout.preload,
+    }
+    return json.dumps(settings.model_dump() | effective, sort_keys=True)
+
+
+def describe_value(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key}={describe_value(each)}" for key, each in value.items())
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _layouts(subject: Subject, reserved_a_rank: int) -> list[dict[str, Any]]:
+    """One rank, one for each NUMA node, and two for each."""
+    nodes = len(host_from_facts(subject.facts).usable_nodes)
+    return [
+        {
+            "tensor_parallel_size": tp,
+            "data_parallel_size": ranks // tp,
+            "omp_threads_bind": "auto",
+            "reserved_cpus": reserved_a_rank * ranks,
+        }
+        for ranks in dict.fromkeys((nodes, 2 * nodes, 1))
+        for tp in TENSOR_PARALLEL_SIZES
+        if ranks % tp == 0
+    ]

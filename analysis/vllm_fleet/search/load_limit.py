@@ -1,0 +1,153 @@
+"""The highest load that meets an SLO: double until it misses, halve the gap, and confirm. See docs/tuning.md."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from vllm_fleet.common.errors import FleetError
+from vllm_fleet.compare.capacity import Capacity, find_capacity
+from vllm_fleet.search.rounds import Measure, NothingMeasured, Round, SearchStopped
+from vllm_fleet.search.subject import Subject, with_load
+from vllm_fleet.study.slo import Slo
+from vllm_fleet.study.workloads import Workload
+
+_RESOLUTION = 1.05
+_LOWEST = {"concurrency": 1, "rate": 0.01}
+_HIGHEST = {"concurrency": 256, "rate": 32}
+_MOST_CONFIRMATIONS = 4
+
+
+@dataclass(frozen=True)
+class CapacityGoal:
+    slo: Slo
+    shape: str = "concurrency"
+    highest: float | None = None
+    repeats: int = 3
+    seconds: float = 60  # Of arrivals at a rate, for a queue to show.
+
+
+def find_limit(
+    meets: Callable[[float], bool],
+    holds: Callable[[float], bool],
+    first: float,
+    bounds: tuple[float, float],
+    whole: bool,
+) -> float | None:
+    """The highest value within the bounds that meets the SLO once and then holds it."""
+    (lowest, highest), known = bounds, dict[float, bool]()
+    for _ in range(_MOST_CONFIRMATIONS):
+        while True:
+            bad = min((value for value, met in known.items() if not met), default=math.inf)
+            good = max((value for value, met in known.items() if met and value < bad), default=0)
+            if not known:
+                value = first
+            elif good and bad < math.inf:
+                value = math.sqrt(good * bad)
+            else:
+                value = good * 2 or bad / 2
+            value = min(max(round(value) if whole else float(f"{value:.3g}"), lowest), highest)
+            if value in known or (good and bad <= good * _RESOLUTION):
+                break
+            known[value] = meets(value)
+        if not good or holds(good):
+            return good or None
+        known[good] = False
+    raise SearchStopped(
+        f"{_MOST_CONFIRMATIONS} loads in turn met the SLO once and then missed it. Raise the workload's prompts."
+    )
+
+
+class CapacitySearch:
+    def __init__(self, subject: Subject, goal: CapacityGoal, measure: Measure) -> None:
+        self.subject, self.goal, self.measure = subject, goal, measure
+        if subject.workload.kind != "serve":
+            raise FleetError(
+                f"--workload: the offline workload {subject.workload_name} has no latencies. Choose another."
+            )
+        self.highest = self._highest()
+        self._rounds: dict[float, Round] = {}
+
+    def run(self) -> dict[str, Any]:
+        subject, shape = self.subject, self.goal.shape
+        if subject.problems:
+            raise SearchStopped(" ".join(subject.problems))
+        self._settings = subject.server.settings
+        if not subject.study.url:
+            # One server for all loads, whose cache holds the highest: or its size would be what is found.
+            sized = subject.as_sized()
+            kv_cache_gib = subject.layout(sized, self._workload(self.highest)).kv_cache_gib or sized.kv_cache_gib
+            self._settings = sized.model_copy(update={"kv_cache_gib": kv_cache_gib})
+        limit = find_limit(
+            lambda value: self._meets(value, repeats=1),
+            lambda value: self._meets(value, repeats=1 + self.goal.repeats),
+            max(getattr(subject.workload, shape), default=1),
+            (min(_LOWEST[shape], self.highest), self.highest),
+            whole=shape == "concurrency",
+        )
+        return self._answer(limit)
+
+    def _meets(self, value: float, repeats: int) -> bool:
+        variant = self.subject.server.variant
+        done = self.measure(self.subject.variables({variant: self._settings}, self._workload(value), repeats))
+        self._rounds[value] = done
+        capacity = self._capacity(value)
+        if capacity is None:
+            # A server that cannot start, or that has carried no load at all, says nothing about this one.
+            if any(run.lost_requests or (run.broke_off and self._any_worked) for run in done.runs):
+                return False
+        elif capacity.point is None or capacity.point.repeats >= repeats:
+            return capacity.point is not None
+        raise NothingMeasured(f"At {self.goal.shape} {value:g}: {done.why_none(variant)} Run again to go on from here.")
+
+    @property
+    def _any_worked(self) -> bool:
+        return any(map(self._capacity, self._rounds))
+
+    def _capacity(self, value: float) -> Capacity | None:
+        series = self._rounds[value].series(self.subject.server.variant)
+        return find_capacity(series, self.goal.slo, self.subject.study.price_per_hour) if series else None
+
+    def _workload(self, value: float) -> Workload:
+        workload, shape = self.subject.workload, self.goal.shape
+        # One subset for all loads, or their runs would not be one curve.
+        subset = (
+            {} if workload.dataset == "random" else {"subset_size": workload.subset_size or self._prompts(self.highest)}
+        )
+        return with_load(workload, shape, [value], prompts=self._prompts(value), **subset)
+
+    def _prompts(self, value: float) -> int:
+        needed = value * (2 if self.goal.shape == "concurrency" else self.goal.seconds)
+        return max(self.subject.workload.prompts, math.ceil(needed))
+
+    def _highest(self) -> float:
+        goal, subset = self.goal, self.subject.workload.subset_size
+        allowed = subset / (2 if goal.shape == "concurrency" else goal.seconds) if subset else math.inf
+        if goal.highest and goal.highest > allowed:
+            raise FleetError(f"--max: the workload's subset_size {subset} is enough for {allowed:.3g}. Raise it.")
+        highest = goal.highest or min(_HIGHEST[goal.shape], allowed)
+        return max(1, int(highest)) if goal.shape == "concurrency" else math.floor(highest * 1000) / 1000
+
+    def _answer(self, limit: float | None) -> dict[str, Any]:
+        found = self._capacity(limit) if limit else None
+        return {
+            "host": self.subject.host_name,
+            "server": self.subject.server.name,
+            "workload": self.subject.workload_name,
+            "slo": str(self.goal.slo),
+            "shape": self.goal.shape,
+            "capacity": limit,
+            "at_least": limit == self.highest,
+            "output_throughput": found and found.rate("output_throughput"),
+            "request_throughput": found and found.rate("request_throughput"),
+            "cost_per_million_output_tokens": found and found.cost_per_million_tokens,
+            "kv_cache_gib": None if self.subject.study.url else self._settings.kv_cache_gib,
+            "notes": [*found.attainment.notes, *["suspect"] * found.point.suspect]
+            if found and found.attainment and found.point
+            else [],
+            "runs": sum(len(done.runs) for done in self._rounds.values()),
+            "loads": [
+                {"value": value, "meets": bool((each := self._capacity(value)) and each.point)}
+                for value in self._rounds
+            ],
+        }

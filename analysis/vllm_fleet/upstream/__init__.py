@@ -1,0 +1,1 @@
+"""What we know of vLLM itself: its versions, wheels, flags, counters and log lines."""
