@@ -1,0 +1,32 @@
+"""Commands that need no host give the released answers to the released files. Only sentences may differ."""
+
+import shlex
+
+import pytest
+
+from tests.released import observe
+from tests.released.keys import broken_keys, key_types
+from tests.released.releases import RELEASES, differences, read_json
+
+CASES = [
+    pytest.param(release, name, id=f"{release.name}-{name}")
+    for release in RELEASES
+    for name in read_json(release / "answers.json")
+]
+
+
+@pytest.mark.parametrize(("release", "name"), CASES)
+def test_a_released_command_line_gives_the_released_answer(release, name, tmp_path):
+    released = read_json(release / "answers.json")[name]
+    observe.copy_inputs(release, tmp_path)
+    today = observe.answer_to(shlex.split(read_json(release / "inputs/commands.json")[name]), tmp_path)
+
+    assert today["exit_code"] == released["exit_code"]
+    assert broken_keys(read_json(release / "keys.json")[name], key_types(today["json"])) == []
+    for part in ("files", "columns"):
+        assert set(released.get(part, [])) <= set(today.get(part, []))
+    if name.startswith("size"):
+        # Sizing may learn to choose better, but stored runs are found by how it describes the host.
+        assert differences(released["json"]["host"], today["json"]["host"]) == []
+    else:
+        assert differences(released["json"], today["json"]) == []
