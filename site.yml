@@ -6,4 +6,6 @@
   ansible.builtin.import_playbook: playbooks/steps/report.yml
 
 - name: Conclude
-  ansible.builtin.import_playbook: playbooks/steps/verdict.yml
+  ansible.builtin.import_playbook: playbooks/steps/conclude.yml
+  vars:
+    study_steps: [preflight, fetch_models, build_subsets, launch_study, collect]

@@ -61,7 +61,8 @@ def children_cpu() -> float:
 
 
 def play(lab: Any, playbook: str) -> Cost:
-    wall, cpu = time.monotonic(), children_cpu()
+    wall = time.monotonic()
+    cpu = children_cpu()
     command = lab.start(["ansible-playbook", playbook], "measured", {}).finish(seconds=3600)
     return Cost(time.monotonic() - wall, children_cpu() - cpu, command.stdout)
 

@@ -113,7 +113,8 @@ def shell_loop(plan: dict[str, Any], scratch: Path) -> Side:
     chat = json.dumps(
         {"model": model["id"], "messages": [{"role": "user", "content": "Name a colour."}], "max_tokens": 12}
     )
-    url, warmups = next(iter(plan["servers"].values()))["url"], plan["points"][0]["workload"]["warmups"]
+    url = next(iter(plan["servers"].values()))["url"]
+    warmups = plan["points"][0]["workload"]["warmups"]
     script = f"""
     for c in {" ".join(str(point["load"]["value"]) for point in plan["points"])}; do
       {shlex.join(serve)} &
@@ -165,7 +166,8 @@ def main() -> None:
     parser.add_argument("--dir", type=Path, default=Path("demo"), help="where vLLM is, or will be, installed")
     parser.add_argument("--case", choices=CASES, action="append", help="only this case")
     arguments = parser.parse_args()
-    hosts, rows = write_demo_inventory(arguments.dir.absolute())[-1], []
+    hosts = write_demo_inventory(arguments.dir.absolute())[-1]
+    rows = []
     for name in arguments.case or CASES:
         title, runs, run_peer, variables = CASES[name]
         scratch = Path(tempfile.mkdtemp(prefix=f"overhead-{name}-", dir=hosts.parent))

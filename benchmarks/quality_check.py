@@ -17,7 +17,8 @@ NOISE = 1 / 3
 
 def write_damaged_copy(folder: Path) -> None:
     snapshot_download(MODEL["id"], local_dir=folder, allow_patterns=["*.json", "*.safetensors"], ignore_patterns="*/*")
-    path, rng = folder / "model.safetensors", np.random.default_rng(0)
+    path = folder / "model.safetensors"
+    rng = np.random.default_rng(0)
     content = np.memmap(path, mode="r+")
     body = 8 + int(content[:8].view("<u8")[0])
     for name, tensor in json.loads(content[8:body].tobytes()).items():

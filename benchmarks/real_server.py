@@ -10,14 +10,15 @@ import time
 import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from vllm_fleet.cli.demo_inventory import free_port
 from vllm_fleet.common.hostpaths import HostPaths
-from vllm_fleet.control.modules import module
-from vllm_fleet.plan.server_command import base_env, server_argv, server_env
+from vllm_fleet.contract.plan import BuildPlan, ModelPlan
+from vllm_fleet.control.module_code import module
+from vllm_fleet.plan.server_command import ServerCommand, base_env
 from vllm_fleet.sizing.candidate import Demand
 from vllm_fleet.sizing.host import host_from_facts
 from vllm_fleet.sizing.layout import Layout, size_server
@@ -36,12 +37,15 @@ class Server:
     port: int
 
 
-def _build(venv: Path) -> dict[str, Any]:
+def _build(venv: Path) -> BuildPlan:
+    """Only the keys that a command line needs."""
     metadata = next(venv.glob("lib/python*/site-packages/vllm-*.dist-info"), None)
     if metadata is None:
         sys.exit(f"{venv} is not a venv with vLLM installed.")
     version = metadata.stem.partition("-")[2]
-    return {"venv": str(venv), "folder": str(venv), "version": version, "environment": {}, "image": None}
+    return cast(
+        BuildPlan, {"venv": str(venv), "folder": str(venv), "version": version, "environment": {}, "image": None}
+    )
 
 
 def plain_env(venv: Path, work: Path) -> dict[str, str]:
@@ -52,16 +56,19 @@ def plain_env(venv: Path, work: Path) -> dict[str, str]:
 
 def sized_server(venv: Path, folder: Path, work: Path, settings: Settings, demand: Demand) -> tuple[Server, Layout]:
     """The server that a study would start here, from the same facts, sizing and command line."""
-    model = {"name": "model", "vocabulary": None} | dict.fromkeys(("id", "path", "served_name"), str(folder))
+    model = {"name": "model", "vocabulary": None, "weights": True} | dict.fromkeys(
+        ("id", "path", "served_name"), str(folder)
+    )
     request = {"root": work, "models": [model], "ports": [], "paths": [], "closed_network": True, "download_env": {}}
-    facts = module("fleet_facts").gather(request)
+    facts = module("fleet_facts").gather(request | {"venvs": [], "images": []})
     found = facts["models"]["model"]
     if found["error"]:
         sys.exit(found["error"]["detail"])
     layout = size_server(host_from_facts(facts), ModelShape(found["config"], found["weights_bytes"]), settings, demand)
     if not layout.fits:
         sys.exit("\n".join(layout.problems))
-    sized, build, port = settings.model_dump() | asdict(layout), _build(venv), free_port()
+    command = ServerCommand(layout.applied_to(settings), _build(venv), cast(ModelPlan, model))
+    port = free_port()
     libraries = {
         "iomp": [*venv.glob("lib/libiomp5.so")],
         "tcmalloc": [
@@ -70,8 +77,8 @@ def sized_server(venv: Path, folder: Path, work: Path, settings: Settings, deman
         ],
     }
     preload = ":".join(str(path) for name in layout.preload for path in libraries[name][:1])
-    env = server_env(sized, build, model, HostPaths(work)) | {"LD_PRELOAD": preload}
-    return Server(server_argv(sized, build, model, port), env, port), layout
+    env = command.env(HostPaths(work)) | {"LD_PRELOAD": preload}
+    return Server(command.serve_argv(port), env, port), layout
 
 
 @contextmanager

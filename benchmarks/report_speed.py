@@ -22,7 +22,9 @@ from typing import Any
 
 CLI = [sys.executable, "-c", "from vllm_fleet.cli.app import main; main()"]
 PARSE_ALL = "import json, pathlib, sys\nfor p in pathlib.Path(sys.argv[1]).rglob('*.json'): json.loads(p.read_bytes())"
-BUILDS, LOADS, REPEATS = ("0.30.0", "0.31.0"), (4, 8, 16, 32), range(1, 6)
+BUILDS = ("0.30.0", "0.31.0")
+LOADS = (4, 8, 16, 32)
+REPEATS = range(1, 6)
 MODELS = (("gemma", "bf16"), ("gpt-oss", "bf16"), ("llama", "bf16"), ("qwen", "bf16"), ("qwen", "w8a8"))
 PACKAGES = dict.fromkeys(("torch", "transformers", *(f"package-{n}" for n in range(150))), "1.0.0")
 
@@ -71,7 +73,8 @@ def record(
 
 def result(rng: random.Random, speed: float, load: int, bulk: dict[str, str], sizes: argparse.Namespace) -> str:
     """In vLLM's order of keys. The two large arrays are written ready-made, to save generating them for each run."""
-    prompts, tokens = sizes.prompts, sizes.output_tokens
+    prompts = sizes.prompts
+    tokens = sizes.output_tokens
     ttfts = [rng.uniform(0.5, 1.5) * 20 * load / speed for _ in range(prompts)]
     document = {
         "num_prompts": prompts,
@@ -141,7 +144,8 @@ def main() -> None:
     print(f"--help: {statistics.median(measure([*CLI, '--help'])[0] for _ in range(7)):.2f} s (median of 7)")
     for runs in sizes.runs:
         with tempfile.TemporaryDirectory() as scratch:
-            study, out = Path(scratch, "study"), Path(scratch, "report")
+            study = Path(scratch, "study")
+            out = Path(scratch, "report")
             generate(study, runs, sizes)
             os.sync()
             gigabytes = sum(path.stat().st_size for path in study.rglob("*.json")) / 1e9

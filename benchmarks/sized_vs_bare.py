@@ -19,7 +19,11 @@ from vllm_fleet.cli.demo_inventory import free_port
 from vllm_fleet.sizing.candidate import Demand
 from vllm_fleet.study.settings import Settings
 
-PROMPTS, INPUT_TOKENS, OUTPUT_TOKENS, CONCURRENCY, MEASUREMENTS = 8, 64, 16, 4, 3
+PROMPTS = 8
+INPUT_TOKENS = 64
+OUTPUT_TOKENS = 16
+CONCURRENCY = 4
+MEASUREMENTS = 3
 
 
 def measure(server: Server, venv: Path, model: Path, work: Path, seed: int) -> float:

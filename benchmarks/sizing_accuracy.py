@@ -26,8 +26,11 @@ from vllm_fleet.study.settings import Settings
 from vllm_fleet.upstream.logs import notable_lines
 
 MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "ibm-granite/granite-3.1-1b-a400m-instruct"]
-REQUESTS, INPUT_TOKENS, OUTPUT_TOKENS = 8, 256, 8
-KV_TOLERANCE, MEMORY_TOLERANCE = 0.02, 0.30
+REQUESTS = 8
+INPUT_TOKENS = 256
+OUTPUT_TOKENS = 8
+KV_TOLERANCE = 0.02
+MEMORY_TOLERANCE = 0.30
 
 
 def resident_kib(session: int) -> Counter[str]:
@@ -44,7 +47,8 @@ def peak_gib(process: subprocess.Popen[bytes]) -> tuple[float, float]:
     held = resident = 0
     while process.returncode is None:
         now = resident_kib(process.pid)
-        held, resident = max(held, now["Anon"] + now["Shmem"]), max(resident, now.total())
+        held = max(held, now["Anon"] + now["Shmem"])
+        resident = max(resident, now.total())
         time.sleep(0.2)
     return held / 2**20, resident / 2**20
 
@@ -62,8 +66,10 @@ def check(venv: Path, model: str, settings: Settings, work: Path) -> bool:
     logged = notable_lines(log.read_text(errors="replace"))["kv_cache_tokens"]
     if not (logged and layout.kv_capacity_tokens and layout.memory_gib_per_rank):
         sys.exit(f"{model}: vLLM logged no KV capacity, or the model cannot be sized.")
-    predicted, (measured, resident) = layout.memory_gib_per_rank * len(layout.rank_nodes), peak.result()
-    kv_ratio, memory_ratio = layout.kv_capacity_tokens / logged, predicted / measured
+    predicted = layout.memory_gib_per_rank * len(layout.rank_nodes)
+    (measured, resident) = peak.result()
+    kv_ratio = layout.kv_capacity_tokens / logged
+    memory_ratio = predicted / measured
     within = abs(kv_ratio - 1) <= KV_TOLERANCE and 1 < memory_ratio <= 1 + MEMORY_TOLERANCE
     print(
         f"{model} ({layout.dtype}, {'eager' if settings.enforce_eager else 'compiled'}): "

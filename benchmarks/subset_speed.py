@@ -15,7 +15,8 @@ import tempfile
 import time
 from pathlib import Path
 
-MIN_TOKENS, MAX_TOKENS = 460, 580
+MIN_TOKENS = 460
+MAX_TOKENS = 580
 DEMO_PROMPTS = Path(__file__).parents[1] / "inventory/demo/prompts.json"
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from demo_host import DemoHost
 from tabulate import tabulate
 from vllm_fleet.compare.intervals import ratio
-from vllm_fleet.control.modules import module
+from vllm_fleet.control.module_code import module
 from vllm_fleet.search.choices import behaviour, knob_names, values_of, vllm_defaults
 from vllm_fleet.search.subject import Subject, subjects_on
 from vllm_fleet.study.knobs import turn
@@ -81,7 +81,8 @@ def main() -> None:
 
     speeds = run_grid(host, grid)
     settings = subject.as_sized().model_copy(update=tuning["settings"])
-    winner, best = behaviour(subject, settings, subject.layout(settings)), max(speeds, key=speeds.__getitem__)
+    winner = behaviour(subject, settings, subject.layout(settings))
+    best = max(speeds, key=speeds.__getitem__)
     print(f"runs: tuning {tuning['runs']}, the grid {len(grid)}")
     print(f"the winner over the grid's best, in the grid: {speeds[winner] / speeds[best]:.2f}", flush=True)
     if winner != best:

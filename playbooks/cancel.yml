@@ -9,4 +9,4 @@
   tasks:
     - name: Stop the study, its server and its client
       fleet:
-        step: cancel
+        step: cancel_study

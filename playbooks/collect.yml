@@ -14,4 +14,6 @@
   ansible.builtin.import_playbook: steps/report.yml
 
 - name: Conclude
-  ansible.builtin.import_playbook: steps/verdict.yml
+  ansible.builtin.import_playbook: steps/conclude.yml
+  vars:
+    study_steps: [collect]

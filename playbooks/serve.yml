@@ -3,7 +3,7 @@
 - name: Provision
   ansible.builtin.import_playbook: steps/provision.yml
   vars:
-    study_serving: true
+    study_purpose: serve
 
 - name: Check that every host is ready
   hosts: all
@@ -12,10 +12,8 @@
   tasks:
     - name: Stop if a host could not be provisioned
       fleet:
-        step: verdict
-        outcomes:
-          - "{{ gave_up | default({}) }}"
-          - "{{ models_prepared | default({}) }}"
+        step: conclude
+        steps: [fetch_models]
 
 - name: Roll the change through the hosts
   hosts: all

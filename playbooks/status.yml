@@ -9,4 +9,4 @@
   tasks:
     - name: Show progress and time left
       fleet:
-        step: status
+        step: show_status

@@ -3,9 +3,25 @@
 # ansible-lint and Molecule start other tools by name.
 WITH_TOOLS = PATH="$(abspath $(BIN)):$$PATH"
 
-.PHONY: test lint test-unit test-install test-molecule
+.PHONY: test test-fast lint test-unit test-host test-install test-molecule
 
-test: lint test-unit test-install test-molecule
+# Makes each target in turn, and prints the time that each took, also when one fails.
+define timed
+@times=""; status=0; \
+for part in $(1); do \
+    began=$$(date +%s); \
+    $(MAKE) --no-print-directory $$part || status=1; \
+    times="$$times$$(printf '%-14s %5d s' $$part $$(( $$(date +%s) - began )))\n"; \
+    [ $$status = 0 ] || break; \
+done; \
+printf "\n$$times"; exit $$status
+endef
+
+test: $(DEV)
+	$(call timed,lint test-unit test-host test-install test-molecule)
+
+test-fast: $(DEV)
+	$(call timed,lint test-unit)
 
 lint: $(DEV)
 	$(BIN)/ruff check .
@@ -15,10 +31,14 @@ lint: $(DEV)
 	$(BIN)/lint-imports
 
 test-unit: $(DEV)
-	$(WITH_TOOLS) pytest
+	$(WITH_TOOLS) pytest -n 2 -m "not host"
+
+# A group's tests share a slow fixture, so one worker takes them all.
+test-host: $(DEV)
+	$(WITH_TOOLS) pytest -n 2 --dist loadgroup -m host
 
 test-install: $(DEV)
-	$(BIN)/pytest tests/install
+	$(BIN)/pytest -n 2 tests/install
 
 # One scenario: make test-molecule SCENARIOS=faults
 test-molecule: $(DEV)

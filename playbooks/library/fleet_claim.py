@@ -6,8 +6,12 @@ import fcntl
 import os
 import time
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ansible.module_utils.basic import AnsibleModule
+
+if TYPE_CHECKING:  # The package is not on the host.
+    from vllm_fleet.common.hostpaths import PathNames
 
 DOCUMENTATION = """
 module: fleet_claim
@@ -15,7 +19,7 @@ short_description: Compare and swap the controller that holds a host
 description: Returns the holder afterwards. A claim is not configuration, so it never counts as a change.
 author: vllm-fleet
 options:
-  root: {description: Our folder on the host., type: path, required: true}
+  paths: {description: The plan's paths., type: dict, required: true}
   expected: {description: The holder to replace. A free host is always taken., type: str}
   owner: {description: The new holder. Leave it out to free the host., type: str}
   force: {description: Replace any holder., type: bool, default: false}
@@ -25,11 +29,12 @@ options:
 EXPIRY_SECONDS = 6 * 3600
 
 
-def swap(root: Path, expected: str | None, owner: str | None, force: bool) -> str | None:
-    marker, claim = root / ".vllm-fleet", root / "state" / "claim"
+def swap(paths: PathNames, expected: str | None, owner: str | None, force: bool) -> str | None:
+    marker = Path(paths["marker"])
+    claim = Path(paths["claim"])
     if owner is None and not marker.exists():
         return None
-    root.mkdir(parents=True, exist_ok=True)
+    Path(paths["root"]).mkdir(parents=True, exist_ok=True)
     with marker.open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         # A link's target holds the name, so that a full disk can still be claimed.
@@ -47,19 +52,20 @@ def swap(root: Path, expected: str | None, owner: str | None, force: bool) -> st
 def main() -> None:
     module = AnsibleModule(
         argument_spec={
-            "root": {"type": "path", "required": True},
+            "paths": {"type": "dict", "required": True},
             "expected": {"type": "str"},
             "owner": {"type": "str"},
             "force": {"type": "bool", "default": False},
         }
     )
     os.umask(0o022)
-    root, params = Path(module.params["root"]), module.params
+    params = module.params
+    paths: PathNames = params["paths"]
     try:
-        module.exit_json(changed=False, holder=swap(root, params["expected"], params["owner"], params["force"]))
+        module.exit_json(changed=False, holder=swap(paths, params["expected"], params["owner"], params["force"]))
     except OSError as error:
         module.fail_json(
-            msg=f"fleet_root: cannot write to {root} ({error.strerror}). Free it, or choose another folder."
+            msg=f"fleet_root: cannot write to {paths['root']} ({error.strerror}). Free it, or choose another folder."
         )
 
 

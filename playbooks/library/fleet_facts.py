@@ -11,10 +11,15 @@ import shutil
 import socket
 import subprocess
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.fleet_models import Hub, facts_of_models
+from ansible.module_utils.fleet_proof import image_id
+from ansible.module_utils.fleet_venv import packages_in
+
+if TYPE_CHECKING:  # The package is not on the host.
+    from vllm_fleet.contract.facts import HostFacts, MachineFacts, NodeFacts, Topology
 
 DOCUMENTATION = """
 module: fleet_facts
@@ -40,11 +45,24 @@ options:
     default: []
   models:
     description:
-      - Each has C(name), C(id), C(revision), C(path), the folder that it is downloaded to, and C(weights).
+      - Each has C(name), C(id), C(revision), C(weights), and C(path) and C(marker), where it is downloaded to.
       - An id that starts with a slash is a folder on the host.
     type: list
     elements: dict
     default: []
+  venvs:
+    description: Venvs to list the packages of.
+    type: list
+    elements: str
+    default: []
+  images:
+    description: Images to report the ids of.
+    type: list
+    elements: str
+    default: []
+  engine:
+    description: The program that runs the images.
+    type: str
   closed_network:
     description: Do not ask the hub about models that are not here.
     type: bool
@@ -86,17 +104,23 @@ def cpu_ids(text: str) -> list[int]:
     return [cpu for first, last in spans for cpu in range(int(first), int(last or first) + 1)]
 
 
-def topology(system: Path) -> dict[str, Any]:
+def topology(system: Path) -> Topology:
     cpus = system / "sys/devices/system/cpu"
     online = read(cpus / "online") or f"0-{(os.cpu_count() or 1) - 1}"
     cores = {tuple(cpu_ids(read(cpus / f"cpu{cpu}/topology/thread_siblings_list")) or [cpu]) for cpu in cpu_ids(online)}
-    nodes = []
+    nodes: list[NodeFacts] = []
     for folder in (system / "sys/devices/system/node").glob("node[0-9]*"):
         memory = kib_fields(folder / "meminfo")
         # What vLLM counts as available.
         available = sum(memory.get(name, 0) for name in ("MemFree", "Active(file)", "Inactive(file)", "SReclaimable"))
-        node = {"id": int(folder.name[4:]), "cpus": read(folder / "cpulist")}
-        nodes.append({**node, "total_bytes": memory.get("MemTotal", 0), "available_bytes": available})
+        nodes.append(
+            {
+                "id": int(folder.name[4:]),
+                "cpus": read(folder / "cpulist"),
+                "total_bytes": memory.get("MemTotal", 0),
+                "available_bytes": available,
+            }
+        )
     # The kernel's own offline list also has the empty slots for hot-plugged CPUs.
     offline = sorted(set(cpu_ids(read(cpus / "present"))) - set(cpu_ids(online)))
     return {
@@ -107,9 +131,17 @@ def topology(system: Path) -> dict[str, Any]:
     }
 
 
-def cgroup_limits(system: Path) -> dict[str, Any]:
+class CgroupLimits(NamedTuple):
+    memory_bytes: int | None
+    available_bytes: int | None
+    cpu_quota: float | None
+
+
+def cgroup_limits(system: Path) -> CgroupLimits:
     """The tightest limits on this process's cgroup and its ancestors, in either version of cgroups."""
-    limits, available, quotas = [], [], []
+    limits = []
+    available = []
+    quotas = []
     for controllers, own in re.findall(r"^\d+:([^:]*):/(.*)$", read(system / "proc/self/cgroup"), re.MULTILINE):
         for relative in (Path(own), *Path(own).parents):
             folder = system / "sys/fs/cgroup" / controllers / relative
@@ -123,30 +155,30 @@ def cgroup_limits(system: Path) -> dict[str, Any]:
             quota = read(folder / "cpu.max").split() or [read(folder / f"cpu.cfs_{n}_us") for n in ("quota", "period")]
             if all(part.isdigit() for part in quota):
                 quotas.append(int(quota[0]) / int(quota[1]))
-    return {
-        "cgroup_memory_bytes": min(limits, default=None),
-        "cgroup_available_bytes": min(available, default=None),
-        "cgroup_cpu_quota": min(quotas, default=None),
-    }
+    return CgroupLimits(min(limits, default=None), min(available, default=None), min(quotas, default=None))
 
 
-def machine_facts(system: Path, lscpu: str) -> dict[str, Any]:
-    """All that comes from files under `system`, which is / on a real host."""
-    cpuinfo, status = (fields(read(system / "proc" / name)) for name in ("cpuinfo", "self/status"))
-    memory = kib_fields(system / "proc/meminfo")
+def machine_facts(system: Path, lscpu: str) -> MachineFacts:
+    """What sizing needs. `system` is / on a real host."""
+    cpuinfo = fields(read(system / "proc/cpuinfo"))
+    status = fields(read(system / "proc/self/status"))
     release = fields(read(system / "etc/os-release") or read(system / "usr/lib/os-release"), "=")
     names = fields(lscpu)
+    cgroup = cgroup_limits(system)
     return {
-        "topology": topology(system),
+        "architecture": os.uname().machine,
         "cpu_name": names.get("Model name") or cpuinfo.get("model name") or names.get("Vendor ID"),
         "cpu_flags": (cpuinfo.get("flags") or cpuinfo.get("Features") or names.get("Flags", "")).split(),
+        "topology": topology(system),
         "affinity": status.get("Cpus_allowed_list"),
         "allowed_memory_nodes": status.get("Mems_allowed_list"),
-        "memory_bytes": memory.get("MemTotal", 0),
-        "memory_available_bytes": memory.get("MemAvailable", memory.get("MemFree", 0)),
-        **cgroup_limits(system),
+        "memory_bytes": kib_fields(system / "proc/meminfo").get("MemTotal", 0),
+        "cgroup_memory_bytes": cgroup.memory_bytes,
+        "cgroup_cpu_quota": cgroup.cpu_quota,
+        "kernel": os.uname().release,
         "os_release": {name: unquoted(value) for name, value in release.items() if not name.startswith("#")},
-        "systemd": read(system / "proc/1/comm") == "systemd" or (system / "run/systemd/system").is_dir(),
+        "glibc": glibc_version(),
+        "assumptions": [],
     }
 
 
@@ -197,14 +229,16 @@ def is_busy(port: int) -> bool:
     return False
 
 
-def gather(params: dict[str, Any]) -> dict[str, Any]:
-    lscpu, root = output_of("lscpu"), Path(params["root"]).absolute()
+def gather(params: dict[str, Any], system: Path = Path("/")) -> HostFacts:
+    lscpu = output_of("lscpu")
+    root = Path(params["root"]).absolute()
     disk = next(folder for folder in (root, *root.parents) if exists(folder))
-    facts = {
-        **machine_facts(Path("/"), lscpu),
-        "architecture": os.uname().machine,
-        "kernel": os.uname().release,
-        "glibc": glibc_version(),
+    memory = kib_fields(system / "proc/meminfo")
+    facts: HostFacts = {
+        **machine_facts(system, lscpu),
+        "memory_available_bytes": memory.get("MemAvailable", memory.get("MemFree", 0)),
+        "cgroup_available_bytes": cgroup_limits(system).available_bytes,
+        "systemd": read(system / "proc/1/comm") == "systemd" or (system / "run/systemd/system").is_dir(),
         "uid": os.geteuid(),
         "pythons": find_pythons(),
         "has_lscpu": bool(lscpu),
@@ -215,10 +249,15 @@ def gather(params: dict[str, Any]) -> dict[str, Any]:
         "shm_free_bytes": shutil.disk_usage("/dev/shm").free if exists("/dev/shm") else None,
         "busy_ports": [port for port in params["ports"] if is_busy(port)],
         "paths": {path: exists(path) for path in params["paths"]},
+        "venvs": {venv: packages_in(Path(venv)) for venv in params["venvs"] if exists(venv)},
+        "images": {image: image_id(params["engine"], image) for image in params["images"]},
+        "models": {},
     }
+    # Last, because these variables are meant for the hub alone.
     os.environ.update({name: str(value) for name, value in params["download_env"].items()})
     hub = None if params["closed_network"] else Hub(params["hf_token"])
-    return {**facts, "models": facts_of_models(params["models"], hub)}
+    facts["models"] = facts_of_models(params["models"], hub)
+    return facts
 
 
 def main() -> None:
@@ -228,6 +267,9 @@ def main() -> None:
             "ports": {"type": "list", "elements": "int", "default": []},
             "paths": {"type": "list", "elements": "str", "default": []},
             "models": {"type": "list", "elements": "dict", "default": []},
+            "venvs": {"type": "list", "elements": "str", "default": []},
+            "images": {"type": "list", "elements": "str", "default": []},
+            "engine": {"type": "str"},
             "closed_network": {"type": "bool", "default": False},
             "hf_token": {"type": "str", "no_log": True},
             "download_env": {"type": "dict", "default": {}},

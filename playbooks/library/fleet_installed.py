@@ -6,8 +6,13 @@ import pwd
 import re
 import subprocess
 from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
 from ansible.module_utils.basic import AnsibleModule
+
+if TYPE_CHECKING:  # The package is not on the host.
+    from vllm_fleet.common.hostpaths import PathNames
+    from vllm_fleet.contract.facts import Installed
 
 DOCUMENTATION = """
 module: fleet_installed
@@ -15,22 +20,20 @@ short_description: Read which packages, account, units and files are already the
 description: Changes nothing. Unlike the apt module, it works in check mode on a host without python3-apt.
 author: vllm-fleet
 options:
-  root: {description: Our folder on the host., type: path, required: true}
+  paths: {description: The plan's paths., type: dict, required: true}
   user: {description: The service account., type: str, required: true}
-  manager: {description: The package manager., type: str, choices: [apt, dnf]}
+  manager: {description: "apt or dnf, or null if there are no packages to look for.", type: str}
   packages: {description: Packages to look for., type: list, elements: str, default: []}
 """
 
 ACCOUNT_COMMENT = "vllm-fleet service account"
-WANTED = ("config", "config/serving", "data", "data/*", "builds/*/build.json", "files/*/*")
-UNITS = Path("/etc/systemd/system")
 
 
 def output_of(*argv: str) -> subprocess.CompletedProcess[str]:
     return subprocess.run(argv, capture_output=True, text=True, check=False)
 
 
-def missing_packages(manager: str, packages: list[str]) -> list[str]:
+def missing_packages(manager: str | None, packages: list[str]) -> list[str]:
     if not packages:
         return []
     if manager == "dnf":
@@ -42,40 +45,44 @@ def missing_packages(manager: str, packages: list[str]) -> list[str]:
     return [name for name in packages if name not in present]
 
 
-def account(user: str) -> str:
+def account(user: str) -> Literal["ours", "theirs", "absent"]:
     try:
         return "ours" if pwd.getpwnam(user).pw_gecos == ACCOUNT_COMMENT else "theirs"
     except KeyError:
         return "absent"
 
 
-def serving_ports() -> list[int]:
-    units = (path.read_text() for path in UNITS.glob("vllm-fleet-serving-*.service"))
+def serving_ports(paths: PathNames) -> list[int]:
+    units = (path.read_text() for path in Path(paths["units"]).glob(paths["served_units"]))
     return sorted(int(port) for unit in units for port in re.findall(r" --port (\d+)", unit)[:1])
+
+
+def gather(paths: PathNames, user: str, manager: str | None, packages: list[str]) -> Installed:
+    root = Path(paths["root"])
+    contents = set(root.glob("*")) - {root / "lost+found"}
+    our_root = Path(paths["marker"]) in contents
+    return {
+        "missing_packages": missing_packages(manager, packages),
+        "account": account(user),
+        "our_root": our_root,
+        "foreign_root": bool(contents) and not our_root,
+        "present": [str(path) for pattern in paths["provisioned"] for path in root.glob(pattern)],
+        "units": sorted(path.name for path in Path(paths["units"]).glob(paths["our_units"])),
+        "serving_ports": serving_ports(paths),
+    }
 
 
 def main() -> None:
     module = AnsibleModule(
         argument_spec={
-            "root": {"type": "path", "required": True},
+            "paths": {"type": "dict", "required": True},
             "user": {"type": "str", "required": True},
-            "manager": {"type": "str", "choices": ["apt", "dnf"]},
+            "manager": {"type": "str"},
             "packages": {"type": "list", "elements": "str", "default": []},
         },
         supports_check_mode=True,
     )
-    root = Path(module.params["root"])
-    names = {path.name for path in root.glob("*")} - {"lost+found"}
-    module.exit_json(
-        changed=False,
-        missing_packages=missing_packages(module.params["manager"], module.params["packages"]),
-        account=account(module.params["user"]),
-        our_root=".vllm-fleet" in names,
-        foreign_root=bool(names) and ".vllm-fleet" not in names,
-        present=[str(path) for pattern in WANTED for path in root.glob(pattern)],
-        units=sorted(path.name for path in UNITS.glob("vllm-fleet-*.service")),
-        serving_ports=serving_ports(),
-    )
+    module.exit_json(changed=False, **gather(**module.params))
 
 
 if __name__ == "__main__":

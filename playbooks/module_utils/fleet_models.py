@@ -13,12 +13,14 @@ import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urljoin, urlsplit
+
+if TYPE_CHECKING:  # The package is not on the host.
+    from vllm_fleet.contract.facts import AbsentModel, FoundModel, ModelQuery
 
 MIB = 2**20
 HUB_TIMEOUT_SECONDS = 10
-COMPLETE_MARKER = ".fleet-model.json"
 # Python files are for --trust-remote-code; vLLM runs none without it.
 SUPPORT_FILE = re.compile(
     r"((generation_|tokenizer_|(video_)?(pre)?processor_|hf_quant_|quant(ize|ization)?_)?config|tokenizer|tekken"
@@ -40,7 +42,8 @@ def weight_files(names: list[str]) -> list[str]:
     return usual or [name for name in weights if not name.startswith("consolidated")] or weights
 
 
-def describe_model(config: bytes, sizes: dict[str, int], with_weights: bool) -> dict[str, Any]:
+def describe_model(config: bytes, sizes: dict[str, int], with_weights: bool, revision: str) -> FoundModel:
+    """A model that has files of these sizes, and is still to be downloaded."""
     weights = weight_files(sorted(sizes)) if with_weights else []
     if with_weights and not weights:
         raise ModelError("missing", "it has no safetensors or .bin weights")
@@ -60,17 +63,20 @@ def describe_model(config: bytes, sizes: dict[str, int], with_weights: bool) -> 
         "weights_bytes": sum(sizes[name] for name in weights),
         "download_bytes": sum(sizes[name] for name in files),
         "files": files,
+        "tokenizer_files": [name for name in files if SUPPORT_FILE.fullmatch(name)],
+        "revision": revision,
+        "present": False,
         "checksums": {},
         "error": None,
     }
 
 
-def folder_model(folder: Path, revision: str | None, with_weights: bool) -> dict[str, Any]:
+def folder_model(folder: Path, revision: str | None, with_weights: bool) -> FoundModel:
     try:
         config = (folder / "config.json").read_bytes()
         paths = [*folder.iterdir(), *folder.glob("additional_chat_templates/*")]
         sizes = {str(path.relative_to(folder)): path.stat().st_size for path in paths if path.is_file()}
-        model = describe_model(config, sizes, with_weights)
+        model = describe_model(config, sizes, with_weights, revision="")
         revision = revision or fingerprint(folder, {name: sizes[name] for name in model["files"]})
         return {**model, "revision": revision, "present": True, "download_bytes": 0}
     except OSError as error:
@@ -135,7 +141,7 @@ class Hub:
             return ModelError("missing", detail)
         return ModelError("gated" if error.code in (401, 403) else "unreachable", detail)
 
-    def model(self, model_id: str, revision: str, with_weights: bool) -> dict[str, Any]:
+    def model(self, model_id: str, revision: str, with_weights: bool) -> FoundModel:
         api = f"{self.endpoint}/api/models/{quote(model_id)}"
         listed: list[dict[str, Any]] = []
         try:
@@ -152,24 +158,24 @@ class Hub:
         except (ValueError, LookupError, TypeError):
             # The exception's own text could quote the token.
             raise ModelError("unreachable", "the answer is not a model hub's, or the token is malformed") from None
-        model = describe_model(config, sizes, with_weights)
+        model = describe_model(config, sizes, with_weights, sha)
         # The hub masks the checksums of a gated model with asterisks.
         checksums = {name: large[name] for name in model["files"] if re.fullmatch("[0-9a-f]{64}", large.get(name, ""))}
-        return {**model, "revision": sha, "present": False, "checksums": checksums}
+        return {**model, "checksums": checksums}
 
 
-def downloaded_revision(model: dict[str, Any]) -> str | None:
+def downloaded_revision(model: ModelQuery) -> str | None:
     """The commit in the model's folder, if the download finished and is of this model."""
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-        marker = json.loads(Path(model["path"], COMPLETE_MARKER).read_bytes())
-        pinned = re.fullmatch(r"[0-9a-f]{40}", model.get("revision") or "")
+        marker = json.loads(Path(model["marker"]).read_bytes())
+        pinned = re.fullmatch(r"[0-9a-f]{40}", model["revision"])
         if marker["id"] == model["id"] and (not pinned or pinned[0] == marker["revision"]):
             return str(marker["revision"])
     return None
 
 
-def model_facts(model: dict[str, Any], hub: Hub | None) -> dict[str, Any]:
-    with_weights = model.get("weights", True)
+def model_facts(model: ModelQuery, hub: Hub | None) -> FoundModel | AbsentModel:
+    with_weights = model["weights"]
     try:
         if model["id"].startswith("/"):
             return folder_model(Path(model["id"]), None, with_weights)
@@ -177,13 +183,12 @@ def model_facts(model: dict[str, Any], hub: Hub | None) -> dict[str, Any]:
             return folder_model(Path(model["path"]), revision, with_weights)
         if hub is None:
             raise ModelError("unreachable", "the network is closed")
-        return hub.model(model["id"], str(model.get("revision") or "main"), with_weights)
+        return hub.model(model["id"], model["revision"], with_weights)
     except ModelError as error:
-        unknown = dict.fromkeys(("config", "revision", "weights_bytes", "download_bytes"))
-        return {**unknown, "files": [], "present": False, "error": {"kind": error.args[0], "detail": error.args[1]}}
+        return {"error": {"kind": error.args[0], "detail": error.args[1]}}
 
 
-def facts_of_models(models: list[dict[str, Any]], hub: Hub | None) -> dict[str, Any]:
+def facts_of_models(models: list[ModelQuery], hub: Hub | None) -> dict[str, FoundModel | AbsentModel]:
     # In parallel, so that a hub out of reach costs one time-out and not one for each model.
     with ThreadPoolExecutor(8) as pool:
         return dict(pool.map(lambda model: (model["name"], model_facts(model, hub)), models))

@@ -2,20 +2,32 @@
 
 from __future__ import annotations
 
+import pwd
 import subprocess
-from typing import Any
-
-SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+from collections.abc import Sequence
+from pathlib import Path
 
 
 class BuildError(Exception):
     pass
 
 
-def run(argv: list[Any], env: dict[str, str], doing: str, **options: Any) -> subprocess.CompletedProcess[str]:
+def run(
+    argv: Sequence[str | Path], env: dict[str, str], doing: str, user: str | None = None
+) -> subprocess.CompletedProcess[str]:
+    """Raises BuildError, which says that we could not do what `doing` names."""
     try:
         done = subprocess.run(
-            argv, env=env, cwd="/", capture_output=True, text=True, timeout=7200, check=False, **options
+            argv,
+            env=env,
+            cwd="/",
+            capture_output=True,
+            text=True,
+            timeout=7200,
+            check=False,
+            user=user,
+            group=pwd.getpwnam(user).pw_gid if user else None,
+            extra_groups=[] if user else None,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise BuildError(f"Could not {doing}: {error}") from None

@@ -6,13 +6,19 @@ import json
 import os
 import pwd
 import re
+import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ansible.module_utils.fleet_programs import SYSTEM_PATH, BuildError, run
+from ansible.module_utils.fleet_programs import BuildError, run
 from ansible.module_utils.fleet_venv import metadata_in, packages_in
+
+if TYPE_CHECKING:  # The package is not on the host.
+    from vllm_fleet.common.hostpaths import PathNames
+    from vllm_fleet.contract.facts import ImageProof, Proof
+    from vllm_fleet.contract.plan import BuildPlan
 
 PROBE = """
 import ctypes.util, importlib.metadata, json, os, pathlib, platform, re, sys
@@ -34,51 +40,76 @@ print(json.dumps({
 """
 
 
-def prove_venv(build: dict[str, Any], paths: dict[str, str], user: str | None) -> dict[str, Any]:
+def prove_venv(build: BuildPlan, paths: PathNames, user: str | None) -> tuple[Proof, str]:
+    """The proof, and the output of `vllm collect-env`."""
+    assert build["venv"]
     venv = Path(build["venv"])
     packages = packages_in(venv)
     check_versions(build, packages, metadata_in(venv))
-    env = {"PATH": f"{venv}/bin:{SYSTEM_PATH}", "HOME": paths["home"], "LC_ALL": "C.UTF-8", **build["environment"]}
-    account = {"user": user, "group": pwd.getpwnam(user).pw_gid, "extra_groups": []} if user else {}
+    env = {"PATH": f"{venv}/bin:{paths['system_path']}", "HOME": paths["home"], "LC_ALL": "C.UTF-8"}
+    env |= build["environment"]
 
     def inside(program: str, arguments: list[str], doing: str) -> Any:
-        return run([venv / "bin" / program, *arguments], env, f"{doing} as {user or 'this user'}", **account)
+        return run([venv / "bin" / program, *arguments], env, f"{doing} as {user or 'this user'}", user)
 
-    found = _probe(build, inside, "python")
-    return {"python": found["python"], "packages": packages, "libraries": found["libraries"], "image": None}
+    found, description = _probe(inside, "python")
+    return {
+        "python": found["python"],
+        "packages": packages,
+        "libraries": found["libraries"],
+        "image": None,
+    }, description
 
 
-def image_id(build: dict[str, Any]) -> str | None:
+def image_id(engine: str | None, image: str | None) -> str | None:
+    """None if the host does not have it."""
     try:
-        argv = [build["engine"], "image", "inspect", "--format={{.Id}}", build["image"]]
+        argv = [engine, "image", "inspect", "--format={{.Id}}", image]
         return str(run(argv, dict(os.environ), "find the image").stdout.strip())
     except BuildError:
         return None
 
 
-def prove_image(build: dict[str, Any], user: str | None, download_env: dict[str, str]) -> dict[str, Any]:
-    if not image_id(build):
+def prove_image(build: BuildPlan, user: str | None, download_env: dict[str, str]) -> tuple[Proof, str]:
+    """The same for an image, which is pulled if the host does not have it."""
+    if not image_id(build["engine"], build["image"]):
         doing = f"pull {build['image']} (load it on the host yourself, or name a mirror's in fleet_vllm_image)"
         run([build["engine"], "pull", "--quiet", build["image"]], {**os.environ, **download_env}, doing)
     entry = pwd.getpwnam(user) if user else None
     account = f"{entry.pw_uid}:{entry.pw_gid}" if entry else f"{os.getuid()}:{os.getgid()}"
-    env = {"HOME": "/tmp", "USER": "vllm-fleet", **build["environment"]}
-    start = [build["engine"], "run", "--rm", "--network=host", "--workdir=/tmp", *[f"--user={account}"] * bool(user)]
-    start += [f"--env={name}={value}" for name, value in env.items()]
+    start = [build["engine"], "run", "--rm", "--network=host", "--workdir=/tmp"]
+    if user:
+        start.append(f"--user={account}")
 
-    def inside(program: str, arguments: list[str], doing: str) -> Any:
-        argv = [*start, f"--entrypoint={program}", build["image"], *arguments]
-        return run(argv, dict(os.environ), f"{doing} in {build['image']}")
+    # In a private file, because a value may be a secret.
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as env_file:
+        env = {"HOME": "/tmp", "USER": "vllm-fleet", **build["environment"]}
+        env_file.writelines(f"{name}={value}\n" for name, value in env.items())
+        env_file.flush()
 
-    found = _probe(build, inside, "python3")
+        def inside(program: str, arguments: list[str], doing: str) -> Any:
+            argv = [*start, f"--env-file={env_file.name}", f"--entrypoint={program}", build["image"], *arguments]
+            return run(argv, dict(os.environ), f"{doing} in {build['image']}")
+
+        found, description = _probe(inside, "python3")
     packages = dict(sorted(found["packages"].items()))
     check_versions(build, packages, "")
-    image = {"id": image_id(build), "account": account, "preload": found["preload"]}
-    return {"python": found["python"], "packages": packages, "libraries": found["libraries"], "image": image}
+    image: ImageProof = {
+        "id": str(image_id(build["engine"], build["image"])),
+        "account": account,
+        "preload": found["preload"],
+    }
+    return {
+        "python": found["python"],
+        "packages": packages,
+        "libraries": found["libraries"],
+        "image": image,
+    }, description
 
 
-def check_versions(build: dict[str, Any], packages: dict[str, str], metadata: str) -> None:
-    where, version = build["venv"] or build["image"], packages.get("vllm", "nothing")
+def check_versions(build: BuildPlan, packages: dict[str, str], metadata: str) -> None:
+    where = build["venv"] or build["image"]
+    version = packages.get("vllm", "nothing")
     if version.partition("+")[0] != build["version"]:
         raise BuildError(f"{where} has vLLM {version}, not {build['version']}. Correct fleet_vllm_version.")
     pins = set(re.findall(r"^Requires-Dist: torch==([\d.]+)", metadata, re.MULTILINE))
@@ -89,7 +120,7 @@ def check_versions(build: dict[str, Any], packages: dict[str, str], metadata: st
             raise BuildError(f"{where} has {name} {packages[name]}, but fleet_packages pins {pinned}. Correct one.")
 
 
-def _probe(build: dict[str, Any], inside: Callable[[str, list[str], str], Any], python: str) -> dict[str, Any]:
+def _probe(inside: Callable[[str, list[str], str], Any], python: str) -> tuple[dict[str, Any], str]:
     with ThreadPoolExecutor() as pool:
         described = pool.submit(inside, "vllm", ["collect-env"], "run vllm collect-env")
         probed = inside(python, ["-c", PROBE], "import vLLM")
@@ -105,5 +136,4 @@ def _probe(build: dict[str, Any], inside: Callable[[str, list[str], str], Any], 
             description = described.result().stdout
         except BuildError as error:  # Evidence only: a server can work without it.
             description = str(error)
-    Path(build["folder"], "collect-env.txt").write_text(description)
-    return found
+    return found, description

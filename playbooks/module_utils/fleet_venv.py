@@ -7,9 +7,13 @@ import shutil
 import sys
 import tarfile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from ansible.module_utils.fleet_programs import SYSTEM_PATH, BuildError, run
+from ansible.module_utils.fleet_programs import BuildError, run
+
+if TYPE_CHECKING:  # The package is not on the host.
+    from vllm_fleet.common.hostpaths import PathNames
+    from vllm_fleet.contract.plan import BuildPlan
 
 UV = "uv==0.13.15"
 # PyPI has these only for CUDA, and serving text needs neither.
@@ -29,12 +33,13 @@ def metadata_in(venv: Path) -> str:
     return "".join(path.read_text("utf-8") for path in site_packages(venv).glob("vllm*.dist-info/METADATA"))
 
 
-def requirement_arguments(build: dict[str, Any], metadata: str, folder: Path) -> list[Any]:
+def requirement_arguments(build: BuildPlan, metadata: str, folder: Path) -> list[str | Path]:
     """For uv: options, and last the file with the wheel's requirements and pandas, which reads users' prompts."""
     lines = re.findall(r"^Requires-Dist: (.+?)\r?$", metadata, re.MULTILINE)
     needed = [line for line in lines if not re.search(r"\bextra\s*==", line)]
-    needed += ["pandas"] * any(line.startswith("pandas") for line in lines)
-    options: list[Any] = ["--torch-backend", "cpu"]
+    if any(line.startswith("pandas") for line in lines):
+        needed.append("pandas")
+    options: list[str | Path] = ["--torch-backend", "cpu"]
     if build["torch_source"] != "cpu":
         needed = [line.replace("+cpu", "") for line in needed]
         options = ["--excludes", write_list(folder / "excludes.txt", list(NOT_ON_PYPI))]
@@ -49,12 +54,17 @@ def write_list(path: Path, lines: list[str]) -> Path:
 
 
 class Installer:
-    def __init__(self, build: dict[str, Any], paths: dict[str, str], download_env: dict[str, str]) -> None:
-        self.build, self.folder, self.venv = build, Path(build["folder"]), Path(build["venv"])
-        self.tools, self.wheels = Path(paths["tools"]), self.folder / "wheels"
-        self.index = ["--no-index", "--find-links", self.wheels] if build["wheelhouse"] else []
+    def __init__(self, build: BuildPlan, paths: PathNames, download_env: dict[str, str]) -> None:
+        assert build["venv"] and build["wheel"]
+        self.build = build
+        self.wheel = build["wheel"]
+        self.folder = Path(build["folder"])
+        self.venv = Path(build["venv"])
+        self.tools = Path(paths["tools"])
+        self.wheels = self.folder / "wheels"
+        self.index = ["--no-index", "--find-links", str(self.wheels)] if build["wheelhouse"] else []
         self.env = {
-            "PATH": SYSTEM_PATH,
+            "PATH": paths["system_path"],
             "HOME": str(self.tools),
             "UV_CACHE_DIR": str(self.tools / "cache"),
             "UV_PYTHON_INSTALL_DIR": str(self.tools / "python"),
@@ -65,10 +75,11 @@ class Installer:
 
     def install(self) -> None:
         if self.build["wheelhouse"]:
-            self._unpack_wheelhouse()
+            self._unpack_wheelhouse(self.build["wheelhouse"])
         self._install_uv()
         shutil.rmtree(self.venv, ignore_errors=True)
-        python, named = self.build["python"], self.build["interpreter"]
+        python = self.build["python"]
+        named = self.build["interpreter"]
         doing = f"make a venv with {named}" if named else f"download Python {python} (name one with fleet_interpreter)"
         self._uv(
             doing, "venv", self.venv, *(["--python", named] if named else ["--python", python, "--managed-python"])
@@ -76,30 +87,30 @@ class Installer:
         if not (self.venv / "lib" / f"python{python}").is_dir():
             raise BuildError(f"{named} is not Python {python}. Correct fleet_interpreter or fleet_python.")
         if self.build["wheelhouse"]:
-            self._install_from_wheelhouse()
+            self._install_from_wheelhouse(self.build["wheelhouse"])
         else:
             self._install_wheel()
             self._install_requirements()
         self._name_it_vllm()
 
-    def _unpack_wheelhouse(self) -> None:
+    def _unpack_wheelhouse(self, archive: str) -> None:
         self.wheels.mkdir(exist_ok=True)
-        with tarfile.open(self.build["wheelhouse"]) as tar:
+        with tarfile.open(archive) as tar:
             for member in tar:
                 if source := tar.extractfile(member):
                     with (self.wheels / Path(member.name).name).open("wb") as file:
                         shutil.copyfileobj(source, file)
 
-    def _install_from_wheelhouse(self) -> None:
-        checked = ["--require-hashes", "--no-deps", "-r", self.wheels / "locked.txt"]
+    def _install_from_wheelhouse(self, archive: str) -> None:
+        checked = ["--require-hashes", "--no-deps", "-r", str(self.wheels / "locked.txt")]
         self._pip("install the wheels from the controller", "--compile-bytecode", *self.index, *checked)
         shutil.rmtree(self.wheels)
-        Path(self.build["wheelhouse"]).unlink()
+        Path(archive).unlink()
 
     def _install_wheel(self) -> None:
-        wheel = [self.build["wheel"]]
+        wheel: list[str | Path] = [self.wheel]
         if self.build["sha256"]:
-            pinned = f"{self.build['wheel']} --hash=sha256:{self.build['sha256']}"
+            pinned = f"{self.wheel} --hash=sha256:{self.build['sha256']}"
             wheel = ["--require-hashes", "-r", write_list(self.folder / "wheel.txt", [pinned])]
         self._pip("install the vLLM wheel (check fleet_vllm_source and its checksum)", "--no-deps", *wheel)
 
@@ -126,8 +137,8 @@ class Installer:
             folder.mkdir()
             (folder / "METADATA").write_text(f"Metadata-Version: 2.1\nName: vllm\nVersion: {version}\n")
 
-    def _pip(self, doing: str, *arguments: Any) -> None:
+    def _pip(self, doing: str, *arguments: str | Path) -> None:
         self._uv(doing, "pip", "install", "--python", self.venv / "bin/python", *arguments)
 
-    def _uv(self, doing: str, *arguments: Any) -> None:
+    def _uv(self, doing: str, *arguments: str | Path) -> None:
         run([self.tools / "uv/bin/uv", "--quiet", *arguments], self.env, doing)

@@ -2,7 +2,7 @@
 - name: Provision and launch
   ansible.builtin.import_playbook: provision.yml
   vars:
-    study_launch: true
+    study_purpose: bench
 
 - name: Wait and collect
   hosts: all

@@ -1,8 +1,7 @@
 ---
+# The importer sets study_purpose: provision, bench or serve.
 - name: Variables
   ansible.builtin.import_playbook: variables.yml
-  vars:
-    study_runs: true
 
 - name: Preflight
   hosts: all
@@ -12,14 +11,13 @@
     - name: Read the host and size its servers
       fleet:
         step: preflight
-        record: "{{ study_launch | default(false) }}"
-        serving: "{{ study_serving | default(false) }}"
+        purpose: "{{ study_purpose }}"
       register: preflight
       when: not checked.stops_serving
 
     - name: List the problems of all hosts
       fleet:
         step: list_problems
-        all_or_nothing: "{{ study_serving | default(false) }}"
+        purpose: "{{ study_purpose }}"
       when: not checked.stops_serving
       run_once: true # noqa: run-once[task]

@@ -10,10 +10,11 @@
   strategy: free # noqa: run-once[play]
   vars:
     # The builds role completes the plan with what it installed.
-    host_plan: "{{ builds_finished.plan | default(preflight.plan) }}"
+    host_plan: "{{ builds_completed.plan | default(preflight.assessment.plan) }}"
+    host_lacks: "{{ preflight.assessment.missing }}"
   tasks:
     - name: Set the host up
-      when: preflight.state | default('') == 'ready'
+      when: not checked.stops_serving and preflight.state == 'ready'
       block:
         - name: Claim the host
           fleet:
@@ -32,29 +33,31 @@
             - name: Role builds
               ansible.builtin.import_role:
                 name: builds
-            - name: Role servers
-              ansible.builtin.import_role:
-                name: servers
+            # The plan goes before the units: by it, the agent knows whose units are staged.
             - name: Role agent
               ansible.builtin.import_role:
                 name: agent
+            - name: Role servers
+              ansible.builtin.import_role:
+                name: servers
             - name: Role models
               ansible.builtin.import_role:
                 name: models
             - name: Role subsets
               ansible.builtin.import_role:
                 name: subsets
+              when: study_purpose != 'serve'
             - name: Role bench
               ansible.builtin.import_role:
                 name: bench
-              when: study_launch | default(false)
+              when: study_purpose == 'bench'
       rescue:
         - name: Note why the host failed, and let the others go on
           fleet:
             step: give_up
             task: "{{ ansible_failed_task.name }}"
             result: "{{ ansible_failed_result }}"
-            record: "{{ study_launch | default(false) }}"
+            purpose: "{{ study_purpose }}"
           register: gave_up
       always:
         - name: Release the host

@@ -3,7 +3,7 @@
 - name: Variables
   ansible.builtin.import_playbook: variables.yml
   vars:
-    study_runs: true
+    study_purpose: provision
 
 - name: Survey
   hosts: all
@@ -13,3 +13,4 @@
     - name: Read the host
       fleet:
         step: survey
+        folder: "{{ survey_folder }}"

@@ -7,6 +7,5 @@
     - name: Check the fleet_ variables
       fleet:
         step: check_variables
-        runs: "{{ study_runs | default(false) }}"
-        serving: "{{ study_serving | default(false) }}"
+        purpose: "{{ study_purpose | default(omit) }}"
       register: checked

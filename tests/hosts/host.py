@@ -129,10 +129,11 @@ class Host:
         return found
 
     def _init(self):
-        for pid in sorted(self.pids()):
+        """The host's first process. A container on the host has one too, a namespace further down."""
+        for pid in self.pids():
             with suppress(OSError):
                 for line in Path(f"/proc/{pid}/status").read_text().splitlines():
-                    if line.startswith("NSpid:") and line.split()[-1] == "1":
+                    if line.split() == ["NSpid:", str(pid), "1"]:
                         return pid
         return None
 

@@ -79,6 +79,12 @@ class Scenario(Lab):
         before, now = json.loads((self.folder / f"{name}.files.json").read_text()), files_on(self[name])
         return sorted(path for path in before.keys() | now.keys() if before.get(path) != now.get(path))
 
+    def from_file(self, variables):
+        """The same variables by reference, to keep their values off the command line, which -vvv prints."""
+        path = self.folder / "private.json"
+        path.write_text(json.dumps(variables))
+        return {name: f"{{{{ (lookup('file', '{path}') | from_json).{name} }}}}" for name in variables}
+
     def site(self, limit, *options, token=None, **variables):
         """Start `ansible-playbook site.yml`."""
         return self.start(["ansible-playbook", "site.yml", *options], limit, variables, token)

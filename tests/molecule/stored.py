@@ -42,6 +42,14 @@ def runs_on(host, study):
     return runs_in(host.path(f"{ROOT}/studies/{study}"))
 
 
+def files_open_to_all_that_hold(host, text):
+    folders = ["/etc/systemd", *(f"{ROOT}/{name}" for name in ("config", "state", "studies", "data/scratch"))]
+    present = [folder for folder in folders if host.path(folder).exists()]
+    holders = host.run("grep", "-rlF", "--file=-", *present, input=text).split()
+    assert f"{ROOT}/config/secrets.json" in holders
+    return [name for name in holders if host.path(name).stat().st_mode & 0o077]
+
+
 def assert_each_planned_run_is_sound_once(folder, count):
     planned = [item["key"] for item in json.loads((folder / "study.json").read_text())["planned"]]
     assert len(set(planned)) == count

@@ -1,7 +1,8 @@
 """Records a release, with that release checked out and installed.
 
 1. Make `tests/fixtures/released/<commit>/`, and copy `variables/` and `inputs/` into it from the release before.
-2. Add the new variables to `variables/`, and command lines for new commands to `inputs/commands.json`.
+2. Add the new variables to `variables/`, command lines for new commands to `inputs/commands.json`, and new settings
+   and kinds to `inputs/plans.yml`, where no study is `renamed` any longer.
 3. Run `.venv/bin/python -m tests.released.record <commit>`. It takes a few minutes.
 4. If the release hashes something in a new way, add its formula to `stored_host.py` beside the old one.
 
@@ -28,6 +29,7 @@ from vllm_fleet.study.variables import load_study
 
 from tests.released import observe
 from tests.released.keys import key_types
+from tests.released.plans import observe_plans
 from tests.released.releases import CHECKOUT, FIXTURES, read_json
 from tests.released.stored_host import NOTES, fleet, fleet_argv, records_in
 from tests.standin.files import write_sharegpt
@@ -49,6 +51,7 @@ def main():
     playbooks = [CHECKOUT / "site.yml", *sorted(CHECKOUT.glob("playbooks/*.yml"))]
     write_json(release / "playbooks.json", [str(path.relative_to(CHECKOUT)) for path in playbooks])
     write_json(release / "commands.json", observe.commands())
+    write_json(release / "plans.json", observe_plans(release))
     record_variables(release)
     documents = record_host(release / "host")
     documents |= record_answers(release)

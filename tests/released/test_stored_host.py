@@ -16,6 +16,7 @@ from tests.released.releases import RELEASES, differences, read_json
 from tests.released.stored_host import AGENT, NOTES, PLAN, fleet, records_in
 from tests.unit.local_host import LocalHost
 
+pytestmark = pytest.mark.xdist_group("released-host")
 HOST_RUNS = "root/studies/default/runs"
 COLLECTED = "results/default/here"
 SOUND = ("valid", "suspect")  # A busy machine makes a run suspect.

@@ -10,17 +10,21 @@ from pathlib import Path
 from vllm_fleet.cli.demo_inventory import free_port
 from vllm_fleet.common.hostpaths import HostPaths
 from vllm_fleet.control.archive import agent_archive
-from vllm_fleet.control.host_secrets import secrets_for_host
-from vllm_fleet.control.modules import module
+from vllm_fleet.control.gather_secrets import secrets_for_host
+from vllm_fleet.control.module_code import module
 from vllm_fleet.plan.checks import paths_to_probe
-from vllm_fleet.plan.for_study import plan_host, with_installed_builds
-from vllm_fleet.plan.models import model_query
+from vllm_fleet.plan.for_serving import assess_serving
+from vllm_fleet.plan.for_study import assess_study, complete_study
+from vllm_fleet.plan.installs import expected_proofs
+from vllm_fleet.plan.models import model_queries
 from vllm_fleet.study.variables import load_study
 
 from tests.standin.files import SOURCE, write_model, write_sharegpt
 
 NOTHING_INSTALLED = {
+    "our_root": False,
     "foreign_root": False,
+    "units": [],
     "account": "absent",
     "missing_packages": [],
     "present": [],
@@ -64,32 +68,52 @@ class LocalHost:
                 "root": str(self.paths.root),
                 "ports": [],
                 "paths": paths_to_probe(study),
-                "models": [model_query(name, study, self.paths) for name in study.models],
+                "models": model_queries(study, self.paths),
+                "venvs": [build.venv for build in study.builds.values() if build.venv],
+                "images": [],
+                "engine": None,
                 "closed_network": False,
                 "hf_token": None,
                 "download_env": {},
             }
         )
 
-    def plan(self, facts=None, installed=None, serving=False, **changes):
+    def assess(self, facts=None, installed=None, assess=assess_study, **changes):
         study = self.study(**changes)
-        found, installed = self.facts(study) | (facts or {}), NOTHING_INSTALLED | (installed or {})
-        return plan_host("local", study, found, installed, self.paths, serving)
+        found = self.facts(study) | (facts or {})
+        return assess("local", study, found, NOTHING_INSTALLED | (installed or {}), self.paths)
+
+    def assess_serving(self, facts=None, **changes):
+        return self.assess(facts, assess=assess_serving, **changes)
+
+    def plan(self, facts=None, **changes):
+        return self.assess(facts, **changes)["plan"]
+
+    def expected_plan(self, facts=None, **changes):
+        """As `vllm-fleet plan` shows it, with nothing installed."""
+        plan = self.plan(facts, **changes)
+        return complete_study(plan, expected_proofs(plan["builds"]))
+
+    def prove(self, build, **changes):
+        return module("fleet_build").make(
+            build, self.paths.names(), None, secrets_for_host(self.study(**changes), None)
+        )
 
     def provision(self, **changes):
-        plan, paths = self.plan(**changes), self.paths
-        assert not plan["problems"]
+        assessment = self.assess(**changes)
+        assert not assessment["problems"]
+        plan = assessment["plan"]
+        paths = self.paths
         for folder in (paths.config, paths.state, paths.home, paths.scratch):
             folder.mkdir(parents=True, exist_ok=True)
         for upload in plan["uploads"]:
             Path(upload["dest"]).parent.mkdir(parents=True, exist_ok=True)
             Path(upload["dest"]).write_bytes(Path(upload["src"]).read_bytes())
-        make = module("fleet_build").make
-        plan = with_installed_builds(
-            plan, {name: make(build, plan["paths"], None, {}) for name, build in plan["builds"].items()}
-        )
+        plan = complete_study(plan, {name: self.prove(build, **changes) for name, build in plan["builds"].items()})
         paths.plan.write_text(json.dumps(plan))
-        paths.secrets.write_text(json.dumps(secrets_for_host(self.study(**changes))))
+        study = self.study(**changes)
+        paths.secrets.touch(0o600)
+        paths.secrets.write_text(json.dumps(secrets_for_host(study, study.key)))
         paths.agent_archive.write_bytes(agent_archive())
         paths.agent.write_text(
             f'#!/bin/sh\nexec {self.folder}/venv/bin/python -I {paths.agent_archive} {paths.root} "$@"\n'

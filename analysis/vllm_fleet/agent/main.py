@@ -4,26 +4,42 @@ import json
 import os
 import sys
 from collections.abc import Callable
-from typing import Any
 
 from vllm_fleet.agent import prepare, swap
-from vllm_fleet.agent.loop import lifecycle, runner, status
+from vllm_fleet.agent.loop import handover, lifecycle, runner, status
 from vllm_fleet.agent.measure import launcher
-from vllm_fleet.common.downloads import fetch_model
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.common.hostpaths import HostPaths
+from vllm_fleet.contract import agent_commands as commands
+from vllm_fleet.contract.agent_commands import AgentCommand, Busy, Request, Response
 
-COMMANDS: dict[str, Callable[..., Any]] = {
-    "models": prepare.prepare_models,
-    "subsets": prepare.prepare_subsets,
-    "busy": lambda paths: {"active": lifecycle.running_study(paths)},
-    "launch": lifecycle.launch,
-    "cancel": lifecycle.cancel,
-    "serve": swap.serve,
-    "status": status.status,
-    "watch": status.watch,
-    "export": status.export,
-}
+_Handler = Callable[[HostPaths, str], object]
+
+
+def _handles(
+    command: AgentCommand[Request, Response], function: Callable[[HostPaths, Request], Response]
+) -> tuple[str, _Handler]:
+    """Pairs them so that mypy holds the function to the command's types."""
+    return command.name, lambda paths, text: function(paths, json.loads(text))
+
+
+def _busy(paths: HostPaths) -> Busy:
+    return {"active": lifecycle.running_study(paths)}
+
+
+_HANDLERS = dict(
+    [
+        _handles(commands.MODELS, prepare.prepare_models),
+        _handles(commands.SUBSETS, lambda paths, _: prepare.prepare_subsets(paths)),
+        _handles(commands.BUSY, lambda paths, _: _busy(paths)),
+        _handles(commands.LAUNCH, lambda paths, _: lifecycle.launch(paths)),
+        _handles(commands.CANCEL, lambda paths, _: lifecycle.cancel(paths)),
+        _handles(commands.SERVE, swap.serve),
+        _handles(commands.STATUS, status.status),
+        _handles(commands.WATCH, handover.watch),
+        _handles(commands.EXPORT, handover.export),
+    ]
+)
 
 
 def main() -> None:
@@ -34,13 +50,10 @@ def main() -> None:
     elif command == "launcher":
         launcher.serve_jobs(*rest)
     elif command == "download":
-        try:
-            fetch_model(**json.load(sys.stdin))
-        except (FleetError, OSError) as error:
-            sys.exit(str(error))
+        prepare.download_from_standard_input()
     else:
         try:
-            answer = COMMANDS[command](HostPaths(root), **json.loads(sys.stdin.read() or "{}"))
+            answer = _HANDLERS[command](HostPaths(root), sys.stdin.read() or "{}")
         except FleetError as error:
             answer = {"error": str(error)}
         except OSError as error:

@@ -3,37 +3,44 @@
 import fcntl
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
-from vllm_fleet.agent.failure import RunFailed
 from vllm_fleet.agent.loop.lifecycle import running_study
 from vllm_fleet.agent.servers.endpoint import Endpoint
 from vllm_fleet.agent.servers.pause import served_units
 from vllm_fleet.agent.servers.running import RunningServer
-from vllm_fleet.agent.servers.supervisors import ServedUnit, systemctl
+from vllm_fleet.agent.servers.supervisors import ServedUnit, private_environment, systemctl
 from vllm_fleet.agent.system import procfs
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.common.files import json_bytes, read_if_present, read_json, write_atomically
 from vllm_fleet.common.hashing import digest
 from vllm_fleet.common.hostpaths import UNITS, HostPaths
-from vllm_fleet.common.quoting import environment_value
+from vllm_fleet.common.quoting import environment_lines
+from vllm_fleet.contract.agent_commands import Changed, ServeRequest
+from vllm_fleet.contract.failure import RunFailed
+from vllm_fleet.contract.host_secrets import NO_SERVER_SECRETS, HostSecrets
+from vllm_fleet.contract.plan import Container, ServingPlan
+from vllm_fleet.identity import serving_fingerprint
+from vllm_fleet.kinds import CLIENT_KINDS, DEFAULT_KIND
 
 
 @dataclass(frozen=True)
 class ServedServer:
-    """All that it takes to bring a server back, whatever has been provisioned since."""
+    """All that it takes to bring a server back, whatever has been provisioned since. Stored in proven.json."""
 
     unit: str
     unit_text: str
     env_file: str
     env_text: str = field(repr=False)
     key: str | None = field(repr=False)
-    container: dict[str, str] | None
+    container: Container | None
     url: str
     model: str
     needs_chat: bool
     on_network: bool
     timeout: int
+    # An earlier release stored neither of these.
+    kind: str = DEFAULT_KIND.name
+    hidden: list[str] = field(default_factory=list, repr=False)
 
     @property
     def files(self) -> dict[Path, bytes]:
@@ -44,42 +51,46 @@ class ServedServer:
         return all(read_if_present(path) == content for path, content in self.files.items())
 
 
-def serve(paths: HostPaths, fingerprint: str | None) -> dict[str, Any]:
+def serve(paths: HostPaths, request: ServeRequest) -> Changed:
     """Without a fingerprint, the host is to serve nothing."""
     paths.serving.mkdir(mode=0o700, exist_ok=True)
-    proven = paths.serving / "proven.json"
     # The command of a controller that was killed may still be at work.
-    with (paths.serving / "lock").open("w") as lock:
+    with paths.serving_lock.open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if active := running_study(paths):
             raise FleetError(f"The host is running the study {active['study']}. Wait for it, or cancel it.")
         paths.paused.unlink(missing_ok=True)
-        wanted = _staged(paths, fingerprint) if fingerprint else []
+        wanted = _staged(paths, request["fingerprint"]) if request["fingerprint"] else []
         try:
             changed = _switch_to(paths, wanted)
         except RunFailed as error:
-            outcome = _restore(paths, [ServedServer(**service) for service in read_json(proven, [])])
+            outcome = _restore(paths, [ServedServer(**service) for service in read_json(paths.proven, [])])
             raise FleetError(f"{_explain(error)}\n{outcome}") from None
-        write_atomically(proven, json_bytes([asdict(service) for service in wanted]), mode=0o600)
+        write_atomically(paths.proven, json_bytes([asdict(service) for service in wanted]), mode=0o600)
     return {"changed": changed}
 
 
 def _staged(paths: HostPaths, fingerprint: str) -> list[ServedServer]:
-    plan, key = read_json(paths.plan), read_json(paths.secrets)["api_key"]
-    if not plan["serving"] or plan["fingerprint"] != fingerprint:
-        raise FleetError("Another controller has provisioned the host since. Run the same command again.")
+    plan: ServingPlan = read_json(paths.serving_plan)
+    secrets: HostSecrets = read_json(paths.secrets)
+    _require_ours(plan, secrets, fingerprint)
+    key = secrets["api_key"]
     services = []
     for name, unit in plan["units"].items():
         server = plan["servers"][name]
-        model, build = plan["models"][server["model"]], plan["builds"][server["build"]]
+        model = plan["models"][server["model"]]
+        build = plan["builds"][server["build"]]
         # A model's folder or a user's venv can change under the same path, and that is a change too.
         env_text = Path(unit["env_file"]).read_text() + f"# {digest([model['revision'], build['installed']])}\n"
+        env_text += private_environment(unit, secrets["servers"].get(name, NO_SERVER_SECRETS))
+        if key:
+            env_text += environment_lines({"VLLM_API_KEY": key})
         services.append(
             ServedServer(
                 unit=unit["unit"],
                 unit_text=Path(unit["unit_file"]).read_text(),
                 env_file=unit["live_env_file"],
-                env_text=env_text + (f"VLLM_API_KEY={environment_value(key)}\n" if key else ""),
+                env_text=env_text,
                 key=key,
                 container=unit["container"],
                 url=server["url"],
@@ -87,9 +98,18 @@ def _staged(paths: HostPaths, fingerprint: str) -> list[ServedServer]:
                 needs_chat=server["needs_chat"],
                 on_network=plan["on_network"],
                 timeout=plan["timeouts"]["start"],
+                kind=server["kind"],
+                hidden=secrets["hidden"],
             )
         )
+    # Another controller writes its plan before its units, so this shows that the units just read were ours.
+    _require_ours(read_json(paths.serving_plan), secrets, fingerprint)
     return services
+
+
+def _require_ours(plan: ServingPlan, secrets: HostSecrets, fingerprint: str) -> None:
+    if serving_fingerprint(plan, secrets) != fingerprint:
+        raise FleetError("Another controller has provisioned the host since. Run the same command again.")
 
 
 def _switch_to(paths: HostPaths, wanted: list[ServedServer]) -> bool:
@@ -114,12 +134,14 @@ def _switch_to(paths: HostPaths, wanted: list[ServedServer]) -> bool:
 
 
 def _start_and_check(paths: HostPaths, service: ServedServer, already_running: bool) -> None:
-    server = RunningServer(Endpoint(service.url, service.key), ServedUnit(paths))
+    server = RunningServer(
+        Endpoint(service.url, service.key), ServedUnit(service.unit, service.container), service.hidden
+    )
     try:
         if not already_running:
             server.require_free_port()
-        server.start({"unit": service.unit, "container": service.container}, service.timeout)
-        server.complete_once(service.model, service.needs_chat, service.timeout)
+        server.start(service.timeout)
+        server.require_ready(CLIENT_KINDS[service.kind], service.model, service.needs_chat, service.timeout)
         if service.key and replace(server.endpoint, key=None).request("/invocations", {}, timeout=60)[0] != 401:
             raise RunFailed("The server answers without its API key.", "Use a vLLM that honours --middleware.")
         strays = procfs.ports_open_to_network(server.pid or 0) - {server.endpoint.port} if service.on_network else None

@@ -9,13 +9,12 @@ import sys
 import urllib.request
 import uuid
 from pathlib import Path
-from typing import Any
 
 import yaml
 
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.common.resources import resource
-from vllm_fleet.study.schema import Study
+from vllm_fleet.upstream.versions import DEFAULT_VERSION, release_of
 from vllm_fleet.upstream.wheels import wheel_for
 
 _TORCH_INDEX = "https://download.pytorch.org/whl/cpu/torch/"
@@ -54,10 +53,12 @@ def write_demo_inventory(folder: Path) -> list[Path]:
     return [resource("inventory/demo/study.yml"), path]
 
 
-def _software() -> dict[str, Any]:
-    version, glibc = Study().vllm_version, platform.libc_ver()[1]
-    official, chosen = wheel_for("official", version, platform.machine()), dict[str, Any]()
-    if [int(part) for part in glibc.split(".") if part] < [int(part) for part in official.glibc.split(".")]:
+def _software() -> dict[str, str]:
+    version = DEFAULT_VERSION
+    glibc = platform.libc_ver()[1]
+    official = wheel_for("official", version, platform.machine())
+    chosen = {}
+    if release_of(glibc) < release_of(official.glibc):
         obstacle = f"needs glibc {official.glibc}, and this machine has {glibc or 'none'}"
     else:
         obstacle = "" if _reachable(official.requirement) else "cannot be downloaded from here"

@@ -7,7 +7,8 @@ from typing import Any, Self
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
 
-from vllm_fleet.control.progress import PROBLEM_PREFIX, PROGRESS_PREFIX, WARNING_PREFIX
+from vllm_fleet.contract.steps import LIST_PROBLEMS, Problems
+from vllm_fleet.control.messages import PROBLEM_PREFIX, PROGRESS_PREFIX, WARNING_PREFIX
 
 # Most tasks are over at once, or do not apply to the host, and are not worth a line.
 _SLOW_TASK_SECONDS = 2
@@ -37,7 +38,8 @@ class Display:
             self._live.stop()
 
     def show(self, event: dict[str, Any]) -> None:
-        data, line = event.get("event_data", {}), event.get("stdout", "").strip()
+        data = event.get("event_data", {})
+        line = event.get("stdout", "").strip()
         if event["event"].startswith("runner_on_") and (timer := self._pending.pop(data.get("host"), None)):
             timer.cancel()
         if event["event"] == "runner_on_start":
@@ -45,10 +47,10 @@ class Display:
                 _SLOW_TASK_SECONDS, self._update, (data["host"], data["task"])
             )
             timer.start()
-        elif (
-            event["event"] == "runner_on_ok" and data["res"].get("step") == "list_problems" and data["res"]["problems"]
-        ):
-            self._console.print("\n".join(["Preflight found these problems:", *data["res"]["problems"]]))
+        elif event["event"] == "runner_on_ok" and data["res"].get("step") == LIST_PROBLEMS.name:
+            listed: Problems = data["res"]
+            if listed["problems"]:
+                self._console.print("\n".join(["Preflight found these problems:", *listed["problems"]]))
         elif line.startswith(PROBLEM_PREFIX):
             self._console.print(line.removeprefix(PROBLEM_PREFIX))
         elif line.startswith(WARNING_PREFIX) and line not in self._warned:

@@ -1,11 +1,10 @@
 """Ansible reads only UTF-8, and Windows saves study files with a BOM or as UTF-16. It gets copies of those."""
 
-import json
 import os
 import tempfile
 from pathlib import Path
 
-from vllm_fleet.common.text import read_text
+from vllm_fleet.common.text import encoding_of, read_text
 
 _VARIABLE_FOLDERS = ("group_vars", "host_vars")
 _TEXT_SUFFIXES = ("", ".yml", ".yaml", ".json", ".ini")
@@ -44,4 +43,4 @@ def _needs_converting(path: Path) -> bool:
         return False
     with path.open("rb") as file:
         start = file.read(4)
-    return json.detect_encoding(start) != "utf-8" and not start.startswith(b"\x00\x00\x00")
+    return encoding_of(start) != "utf-8" and not start.startswith(b"\x00\x00\x00")

@@ -1,60 +1,88 @@
 """A host's plan, as people and programs want to read it."""
 
 import shlex
-from typing import Any
+from collections.abc import Mapping
+from typing import TypedDict, cast
 
 from tabulate import tabulate
 
-from vllm_fleet.control.preflight import skipped_lines
-from vllm_fleet.plan.for_study import with_expected_builds
+from vllm_fleet.contract.plan import OwnServer, ServerAtUrl, SkippedServer, StudyAssessment, StudyPlan
+from vllm_fleet.contract.record import HostRecord, ServerSettings
+from vllm_fleet.contract.steps import Preflight, PreflightState
+from vllm_fleet.control.messages import skipped_lines
+from vllm_fleet.kinds import KINDS
+from vllm_fleet.kinds.base import ClientKind, EngineKind
+from vllm_fleet.plan.for_study import complete_study
+from vllm_fleet.plan.installs import expected_proofs
 
 
-def plan_summary(host: str, preflight: dict[str, Any]) -> dict[str, Any]:
-    plan = preflight.get("plan", {})
-    if "points" in plan:
-        plan = with_expected_builds(plan)
-    return {
+class ServerView(TypedDict):
+    name: str
+    model: str
+    build: str | None
+    url: str
+    settings: ServerSettings | None
+    reasons: dict[str, str]
+    warnings: list[str]
+    env: dict[str, str] | None
+    argv: list[str] | None
+    client_cpus: str | None
+    clients: list[list[str]]
+    offline: list[list[str]]
+
+
+class PlanView(TypedDict):
+    """One item of `plan --json`."""
+
+    host: str
+    state: PreflightState
+    hardware: HostRecord | None
+    problems: list[str]
+    skipped: list[SkippedServer]
+    runs: int | None
+    warnings: list[str]
+    download_bytes: int | None
+    servers: list[ServerView]
+
+
+def plan_view(host: str, preflight: Preflight) -> PlanView:
+    view: PlanView = {
         "host": host,
         "state": preflight["state"],
-        "hardware": plan.get("host"),
-        "problems": plan.get("problems", preflight["problems"]),
-        "skipped": plan.get("skipped", []),
-        "runs": len(plan["order"]) if "order" in plan else None,
-        "warnings": plan.get("warnings", []),
-        "download_bytes": plan.get("missing", {}).get("download_bytes"),
-        "servers": [_server(server, plan) for server in (plan["servers"].values() if "units" in plan else [])],
+        "hardware": None,
+        "problems": preflight["problems"],
+        "skipped": [],
+        "runs": None,
+        "warnings": [],
+        "download_bytes": None,
+        "servers": [],
     }
+    if assessment := cast(StudyAssessment | None, preflight["assessment"]):
+        view["hardware"] = assessment["host"]
+        view["problems"] = assessment["problems"]
+        view["skipped"] = assessment["skipped"]
+        view["warnings"] = assessment["warnings"]
+        view["download_bytes"] = assessment["missing"]["download_bytes"] if assessment["missing"] else 0
+        if sized := assessment["plan"]:
+            plan = complete_study(sized, expected_proofs(sized["builds"]))
+            view["runs"] = len(plan["order"])
+            view["servers"] = [_server_view(server, plan) for server in plan["servers"].values()]
+    return view
 
 
-def _server(server: dict[str, Any], plan: dict[str, Any]) -> dict[str, Any]:
-    points = [point for point in plan["points"] if point["server"] == server["name"]]
-    unit = plan["units"].get(server["name"], {})
-    return {
-        **{key: server[key] for key in ("name", "model", "build", "url", "settings", "reasons", "warnings", "env")},
-        "argv": unit.get("argv"),
-        "client_cpus": server["client_cpus"],
-        "clients": [point["argv"] for point in points if point["workload"]["kind"] == "serve"],
-        "offline": [plan["units"][each["unit"]]["argv"] for each in points if each["workload"]["kind"] == "throughput"],
-    }
-
-
-def plan_text(summary: dict[str, Any]) -> str:
-    lines = [
-        f"== {summary['host']}: {'already running this study' if summary['state'] == 'running' else summary['state']}"
-    ]
-    if (hardware := summary["hardware"]) and hardware["architecture"]:
+def plan_text(view: PlanView) -> str:
+    lines = [f"== {view['host']}: {'already running this study' if view['state'] == 'running' else view['state']}"]
+    if (hardware := view["hardware"]) and hardware["architecture"]:
         lines.append(
             f"{hardware['cpu']}, {hardware['physical_cores']} cores, {hardware['numa_nodes']} NUMA node(s), "
-            f"{hardware['memory_gib']} GiB; {' '.join(hardware['features'])}"
+            f"{hardware['memory_gib']} GiB; {' '.join(hardware['features'] or [])}"
         )
-    if summary["runs"] is not None:
-        lines.append(f"{summary['runs']} runs; about {summary['download_bytes'] / 2**30:.1f} GiB to download")
-    lines += [f"Problem: {problem}" for problem in summary["problems"] + skipped_lines(summary["skipped"])]
-    lines += [f"Warning: {warning}" for warning in summary["warnings"]]
-    for server in summary["servers"]:
-        rows = [(name, _value(server, name), reason) for name, reason in server["reasons"].items()]
-        settings = tabulate(rows, ["setting", "value", "why"], disable_numparse=True) if rows else server["url"]
-        lines += ["", f"-- {server['name']}", settings]
+    if view["runs"] is not None:
+        lines.append(f"{view['runs']} runs; about {(view['download_bytes'] or 0) / 2**30:.1f} GiB to download")
+    lines += [f"Problem: {problem}" for problem in view["problems"] + skipped_lines(view["skipped"])]
+    lines += [f"Warning: {warning}" for warning in view["warnings"]]
+    for server in view["servers"]:
+        lines += ["", f"-- {server['name']}", _settings_table(server)]
         lines += [f"Warning: {warning}" for warning in server["warnings"]]
         commands = {
             "Environment": [[f"{name}={value}" for name, value in server["env"].items()]] if server["env"] else [],
@@ -63,10 +91,44 @@ def plan_text(summary: dict[str, Any]) -> str:
             "Offline batches": server["offline"],
         }
         for title, listed in commands.items():
-            lines += [f"{title}:", *(f"  {shlex.join(words)}" for words in listed)] if listed else []
+            if listed:
+                lines += [f"{title}:", *(f"  {shlex.join(words)}" for words in listed)]
     return "\n".join(lines) + "\n"
 
 
-def _value(server: dict[str, Any], name: str) -> str:
-    value = server["settings"].get(name, server.get(name))
-    return ", ".join(value) if isinstance(value, list) else "" if value is None else str(value)
+def _server_view(server: OwnServer | ServerAtUrl, plan: StudyPlan) -> ServerView:
+    clients = []
+    offline = []
+    for point in (point for point in plan["points"] if point["server"] == server["name"]):
+        kind = KINDS[point["workload"]["kind"]]
+        if isinstance(kind, ClientKind) and point["argv"]:
+            clients.append(point["argv"])
+        elif isinstance(kind, EngineKind):
+            offline.append(plan["units"][point["unit"]]["argv"])
+    unit = plan["units"].get(server["name"])
+    return {
+        "name": server["name"],
+        "model": server["model"],
+        "build": server["build"],
+        "url": server["url"],
+        "settings": server["settings"],
+        "reasons": server["reasons"],
+        "warnings": server["warnings"],
+        "env": server["env"],
+        "argv": unit["argv"] if unit else None,
+        "client_cpus": server["client_cpus"],
+        "clients": clients,
+        "offline": offline,
+    }
+
+
+def _settings_table(server: ServerView) -> str:
+    if server["settings"] is None:
+        return server["url"]
+    settings: Mapping[str, object] = server["settings"]
+    rows = [(name, _shown(settings[name]), reason) for name, reason in server["reasons"].items()]
+    return tabulate(rows, ["setting", "value", "why"], disable_numparse=True)
+
+
+def _shown(value: object) -> str:
+    return ", ".join(value) if isinstance(value, list) else str(value)

@@ -7,6 +7,7 @@ import signal
 import sys
 import tempfile
 import threading
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,6 +21,7 @@ from vllm_fleet.cli.display import Display
 from vllm_fleet.cli.encodings import readable_file, readable_inventory
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.common.resources import resource
+from vllm_fleet.contract.steps import CHECK_VARIABLES, LIST_PROBLEMS, REPORT, Answer, Step, WrittenReport
 
 _SEARCH_PATHS = {
     "ANSIBLE_ROLES_PATH": "roles",
@@ -40,37 +42,70 @@ class Target:
     limit: str | None = None
     extra_vars: list[str] | None = None
 
-    def setting(self, **variables: Any) -> "Target":
+    def setting(self, **variables: object) -> "Target":
+        """With these fleet_ variables too, but for those that are empty."""
         chosen = {f"fleet_{name}": value for name, value in variables.items() if value}
         return Target(self.inventory, self.limit, [*(self.extra_vars or []), *([json.dumps(chosen)] if chosen else [])])
 
 
 @dataclass
 class PlaybookResult:
-    answers: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """By the `fleet` action's step, then by host."""
-    failures: dict[str, str] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)  # By host.
+    _answers: dict[str, dict[str, Any]] = field(default_factory=dict)  # By the `fleet` action's step, then by host.
+    _complaints: dict[str, list[str]] = field(default_factory=dict)  # The hosts of each complaint about the input.
 
-    def of(self, step: str) -> dict[str, Any]:
-        return dict(sorted(self.answers.get(step, {}).items()))
+    def of(self, step: Step[Answer]) -> dict[str, Answer]:
+        """The answer of each host on which the step succeeded."""
+        return dict(sorted(self._answers.get(step.name, {}).items()))
 
-    def exit(self, failed: bool = False) -> None:
-        for answer in self.of("report").values():
-            for report in answer.get("reports", []):
-                print(f"{report['headline']}\n\nReport: {report['path']}")
+    @property
+    def reports(self) -> list[WrittenReport]:
+        return [report for answer in self.of(REPORT).values() for report in answer["reports"]]
+
+    def note(self, event: Mapping[str, Any]) -> None:
+        """Take in one of ansible-runner's events."""
+        data = event.get("event_data", {})
+        result = data.get("res") or {}
+        if event["event"] == "runner_on_ok" and "step" in result:
+            self._answers.setdefault(result["step"], {})[data["host"]] = result
+        elif event["event"] in ("runner_on_failed", "runner_on_unreachable"):
+            message = str(result.get("msg", f"{data['task']} failed."))
+            if result.get("refused"):  # It lists the problems of all hosts, whichever host's task made it.
+                self.failures["preflight"] = message
+            elif result.get("step") in (CHECK_VARIABLES.name, LIST_PROBLEMS.name):
+                self._complaints.setdefault(message, []).append(data["host"])
+            else:
+                self.failures[data["host"]] = message
+
+    def require_good_input(self, chatter: str, code: int) -> None:
+        if self._complaints:
+            lines = (f"{text} (hosts: {', '.join(sorted(hosts))})" for text, hosts in self._complaints.items())
+            raise FleetError("\n".join(lines))
+        if not self.of(CHECK_VARIABLES) and not self.failures:
+            raise FleetError(
+                f"No host was selected. Add yours to the inventory, and check -i, -l and -e.\n{chatter}".strip()
+            )
+        if code and not self.failures:
+            self.failures["ansible"] = chatter
+
+    def exit(self, failed: bool = False, with_reports: bool = True) -> None:
+        for report in self.reports if with_reports else []:
+            print(f"{report['headline']}\n\nReport: {report['path']}")
         for host, message in sorted(self.failures.items()):
             print("\n".join(f"{host}: {line}" for line in message.splitlines()), file=sys.stderr)
         raise typer.Exit(1 if self.failures or failed else 0)
 
 
 def run_playbook(name: str, target: Target, display: Display | None = None) -> PlaybookResult:
-    outcome, chatter, shown = PlaybookResult(), list[str](), display or Display()
+    outcome = PlaybookResult()
+    chatter: list[str] = []
+    shown = display or Display()
     if threading.current_thread() is threading.main_thread():
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: _interrupted.set())
 
     def on_event(event: dict[str, Any]) -> bool:
-        _note(event, outcome)
+        outcome.note(event)
         shown.show(event)
         if event["event"] in ("verbose", "error", "warning"):
             chatter.append(event.get("stdout", ""))
@@ -95,36 +130,8 @@ def run_playbook(name: str, target: Target, display: Display | None = None) -> P
     if runner.status == "canceled":
         print("Stopped. A study that was launched goes on: see `vllm-fleet status` and `cancel`.", file=sys.stderr)
         raise typer.Exit(130)
-    _require_good_input(outcome, "\n".join(line for line in chatter if line.strip()), runner.rc)
+    outcome.require_good_input("\n".join(line for line in chatter if line.strip()), runner.rc)
     return outcome
-
-
-def _note(event: dict[str, Any], outcome: PlaybookResult) -> None:
-    data = event.get("event_data", {})
-    result = data.get("res") or {}
-    if event["event"] in ("runner_on_ok", "runner_on_failed") and "step" in result:
-        outcome.answers.setdefault(result["step"], {})[data["host"]] = result
-    if event["event"] in ("runner_on_failed", "runner_on_unreachable"):
-        # A refusal lists the problems of all hosts, whichever host's task made it.
-        outcome.failures["preflight" if result.get("refused") else data["host"]] = str(
-            result.get("msg", f"{data['task']} failed.")
-        )
-
-
-def _require_good_input(outcome: PlaybookResult, chatter: str, code: int) -> None:
-    checked = outcome.of("check_variables") | outcome.of("list_problems")
-    complaints: dict[str, list[str]] = {}
-    for host in checked.keys() & outcome.failures.keys():
-        if "msg" in checked[host]:
-            complaints.setdefault(outcome.failures[host], []).append(host)
-    if complaints:
-        raise FleetError("\n".join(f"{text} (hosts: {', '.join(sorted(hosts))})" for text, hosts in complaints.items()))
-    if not checked and not outcome.failures:
-        raise FleetError(
-            f"No host was selected. Add yours to the inventory, and check -i, -l and -e.\n{chatter}".strip()
-        )
-    if code and not outcome.failures:
-        outcome.failures["ansible"] = chatter
 
 
 def _arguments(target: Target, scratch: Path) -> list[str]:

@@ -9,52 +9,56 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from vllm_fleet.cli.display import Display
 from vllm_fleet.cli.playbook import PlaybookResult, Target, run_playbook
 from vllm_fleet.common.errors import FleetError
+from vllm_fleet.contract.facts import HostFacts
+from vllm_fleet.contract.steps import CHECK_VARIABLES, COLLECT, PREFLIGHT, SURVEY
 from vllm_fleet.control.remote import OVERRIDES, host_folder
-from vllm_fleet.search.rounds import Ending, Rounds, SearchStopped
+from vllm_fleet.search.rounds import Ending, Rounds, SearchStopped, Variables
 from vllm_fleet.search.subject import Subject
 from vllm_fleet.study.schema import Study
 
-Answer = TypeVar("Answer")
+Found = TypeVar("Found")
 _HOSTS_AT_ONCE = 32  # Each holds an ansible-playbook.
 
 
 @dataclass
-class Surveyed:
+class SearchedHost:
     study: Study
-    facts: dict[str, Any]
-    folder: Path
+    facts: HostFacts
+    folder: Path  # Of the search's study, on the controller.
 
 
-class Search(Generic[Answer]):
+class Search(Generic[Found]):
+    """Reads the hosts when it is made. `suffix` follows the study's name in that of the search."""
+
     def __init__(self, target: Target, suffix: str, slo: str | None) -> None:
         self.target = target.setting(slo=slo)
-        survey = run_playbook("playbooks/steps/survey.yml", self.target)
+        self.hosts: dict[str, SearchedHost] = {}
+        with tempfile.TemporaryDirectory(prefix="vllm-fleet-") as private:
+            extra_vars = [*(self.target.extra_vars or []), json.dumps({"survey_folder": private})]
+            survey = run_playbook("playbooks/steps/survey.yml", replace(self.target, extra_vars=extra_vars))
+            for host, answer in survey.of(SURVEY).items():
+                study = Study.model_validate(json.loads(Path(answer["study_file"]).read_bytes()))
+                folder = Path(survey.of(CHECK_VARIABLES)[host]["folder"]).with_name(f"{study.study[:54]}-{suffix}")
+                self.hosts[host] = SearchedHost(study, answer["facts"], folder)
         self.failures = survey.failures
-        self.hosts: dict[str, Surveyed] = {}
-        for host, answer in survey.of("survey").items():
-            if "study" in answer:
-                study, folder = (
-                    Study.model_validate(answer["study"]),
-                    Path(survey.of("check_variables")[host]["folder"]),
-                )
-                self.hosts[host] = Surveyed(study, answer["facts"], folder.with_name(f"{study.study[:54]}-{suffix}"))
         self._display = Display()
 
     def folder_of(self, host: str) -> Path:
         return host_folder(self.hosts[host].folder, host)
 
     def rounds(self, subject: Subject) -> Rounds:
-        return Rounds(self.folder_of(subject.host_name), subject.identity, partial(self._launch, subject.host_name))
+        launch = partial(self._launch, subject.host_name)
+        return Rounds(self.folder_of(subject.host_name), subject.identity, subject.still_has_build_of, launch)
 
-    def run(self, searches: Mapping[str, Sequence[Callable[[], Answer]]]) -> list[Answer]:
+    def run(self, searches: Mapping[str, Sequence[Callable[[], Found]]]) -> list[Found]:
         """A host's searches take turns. One that stops does not stop the others."""
 
-        def on_host(host: str) -> list[Answer]:
+        def on_host(host: str) -> list[Found]:
             answers = []
             for search in searches[host]:
                 try:
@@ -66,15 +70,15 @@ class Search(Generic[Answer]):
         with self._display, ThreadPoolExecutor(_HOSTS_AT_ONCE) as pool:
             return [answer for answers in pool.map(on_host, searches) for answer in answers]
 
-    def report(self, **variables: Any) -> list[str]:
+    def report(self) -> list[str]:
         """The paths of the reports."""
         paths = []
         for folder in dict.fromkeys(each.folder for each in self.hosts.values() if each.folder.is_dir()):
             hosts = [host for host, each in self.hosts.items() if each.folder == folder]
-            with self._aimed_at(hosts, {"study": folder.name, "baseline": None, **variables}) as target:
+            with self._aimed_at(hosts, {"study": folder.name, "baseline": None}) as target:
                 outcome = run_playbook("playbooks/report.yml", target)
             self.failures = outcome.failures | self.failures
-            paths += [each["path"] for answer in outcome.of("report").values() for each in answer.get("reports", [])]
+            paths += [report["path"] for report in outcome.reports]
         return paths
 
     def exit(self, lines: list[str], as_json: bool, failed: bool) -> None:
@@ -82,20 +86,26 @@ class Search(Generic[Answer]):
             print(line, file=sys.stderr if as_json else sys.stdout)
         PlaybookResult(failures=self.failures).exit(failed)
 
-    def _launch(self, host: str, variables: dict[str, Any]) -> Ending:
+    def _launch(self, host: str, variables: Variables) -> Ending:
         with self._aimed_at([host], variables | {"study": self.hosts[host].folder.name}) as target:
             outcome = run_playbook("playbooks/bench.yml", target, display=self._display)
-        preflight = outcome.of("preflight").get(host, {})
-        skipped = [reason for each in preflight.get("plan", {}).get("skipped", []) for reason in each["reasons"]]
-        keys = outcome.of("collect").get(host, {}).get("keys", [])
-        if (keys and all(keys)) or preflight.get("state") == "idle":
-            return Ending(keys, skipped)
+        preflight = outcome.of(PREFLIGHT).get(host)
+        collected = outcome.of(COLLECT).get(host)
+        if preflight and preflight["assessment"]:
+            skipped = [reason for each in preflight["assessment"]["skipped"] for reason in each["reasons"]]
+        else:
+            skipped = []
+        if preflight and preflight["state"] == "idle":
+            return Ending([], skipped)
+        if collected and collected["keys"] and all(collected["keys"]):
+            return Ending([key for key in collected["keys"] if key], skipped)
         raise SearchStopped("\n".join([*outcome.failures.values(), "Run the same command again to go on from here."]))
 
     @contextmanager
-    def _aimed_at(self, hosts: list[str], variables: dict[str, Any]) -> Iterator[Target]:
+    def _aimed_at(self, hosts: list[str], variables: Variables) -> Iterator[Target]:
         with tempfile.TemporaryDirectory(prefix="vllm-fleet-") as folder:
-            overrides, limit = Path(folder, "round.json"), Path(folder, "hosts")
+            overrides = Path(folder, "round.json")
+            limit = Path(folder, "hosts")
             overrides.write_text(json.dumps(variables))
             limit.write_text("\n".join(hosts))
             extra_vars = [*(self.target.extra_vars or []), json.dumps({OVERRIDES: str(overrides)})]

@@ -6,32 +6,33 @@ import shutil
 import urllib.error
 import urllib.request
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 
 from vllm_fleet.common.errors import FleetError
-from vllm_fleet.common.files import write_json
 from vllm_fleet.common.hashing import file_sha256
-from vllm_fleet.common.hostpaths import MODEL_MARKER
 
-_HUB = "https://huggingface.co"
+HUB = "https://huggingface.co"
 _TRIES_WITHOUT_PROGRESS = 3
-_FILES_AT_ONCE = 8
 
 
 def fetch(url: str, target: Path, sha256: str | None, authorization: Mapping[str, str] | None = None) -> None:
     """`authorization` maps a URL to the header that its server, and no other, gets."""
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{target.name}.partial")
-    opener, failures, furthest = urllib.request.build_opener(_Authorise(authorization or {})), 0, _size(partial)
+    opener = urllib.request.build_opener(_Authorise(authorization or {}))
+    failures = 0
+    furthest = _size(partial)
     while True:
         try:
-            _continue(opener, _at_mirror(url), partial)
+            _continue(opener, at_mirror(url), partial)
             break
         except (OSError, ValueError, http.client.HTTPException) as error:
-            failures, furthest = (0, _size(partial)) if _size(partial) > furthest else (failures + 1, furthest)
+            if _size(partial) > furthest:
+                furthest = _size(partial)
+                failures = 0
+            else:
+                failures += 1
             if failures == _TRIES_WITHOUT_PROGRESS:
                 raise FleetError(
                     f"the download of {target.name} failed ({error}). Check the URL, fleet_proxy and fleet_ca_bundle."
@@ -40,19 +41,6 @@ def fetch(url: str, target: Path, sha256: str | None, authorization: Mapping[str
         partial.unlink()
         raise FleetError(f"{target.name} has the checksum {actual}, not {sha256}. Check the URL and the checksum.")
     partial.replace(target)
-
-
-def fetch_model(model: dict[str, Any], folder: str, token: str | None) -> None:
-    def fetch_one(name: str) -> None:
-        target, sha256 = Path(folder, name), model["checksums"].get(name)
-        # A file from an earlier try may be of an earlier commit.
-        if not (sha256 and target.exists() and file_sha256(target) == sha256):
-            url = f"{_HUB}/{quote(model['id'])}/resolve/{model['revision']}/{quote(name)}"
-            fetch(url, target, sha256, {_at_mirror(url): f"Bearer {token}"} if token else None)
-
-    with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
-        list(pool.map(fetch_one, model["files"]))
-    write_json(Path(folder, MODEL_MARKER), {"id": model["id"], "revision": model["revision"]})
 
 
 class _Authorise(urllib.request.BaseHandler):
@@ -67,9 +55,10 @@ class _Authorise(urllib.request.BaseHandler):
     https_request = http_request
 
 
-def _at_mirror(url: str) -> str:
-    if url.startswith(f"{_HUB}/"):
-        return (os.environ.get("HF_ENDPOINT") or _HUB).rstrip("/") + url.removeprefix(_HUB)
+def at_mirror(url: str) -> str:
+    """A URL on the model hub, moved to the mirror that HF_ENDPOINT names."""
+    if url.startswith(f"{HUB}/"):
+        return (os.environ.get("HF_ENDPOINT") or HUB).rstrip("/") + url.removeprefix(HUB)
     return url
 
 

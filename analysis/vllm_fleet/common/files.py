@@ -21,7 +21,7 @@ def sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
-def json_bytes(value: Any) -> bytes:
+def json_bytes(value: object) -> bytes:
     return (json.dumps(value, indent=1, sort_keys=True) + "\n").encode()
 
 
@@ -37,11 +37,12 @@ def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
     sync_folder(path.parent)
 
 
-def write_json(path: Path, value: Any) -> None:
+def write_json(path: Path, value: object) -> None:
     write_atomically(path, json_bytes(value))
 
 
-def read_json(path: Path, default: Any = None) -> Any:
+def read_json(path: Path, default: object = None) -> Any:
+    """For a file that we wrote. The caller declares its type."""
     try:
         return json.loads(path.read_bytes())
     except FileNotFoundError:

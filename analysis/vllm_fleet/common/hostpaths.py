@@ -1,12 +1,65 @@
-"""Where things live on a host. The service account can write only below `data`."""
+"""Where things live on a host, and what our units are called. The service account can write only below `data`.
+
+Ansible modules and templates cannot import this, so they are given `PathNames`.
+"""
 
 from pathlib import Path
+from typing import TypedDict
 
-AGENT_UNIT = "vllm-fleet-agent.service"
-UNIT_PREFIX = "vllm-fleet-"
-SERVING_PREFIX = f"{UNIT_PREFIX}serving-"
 UNITS = Path("/etc/systemd/system")
+UNIT_PREFIX = "vllm-fleet-"
+AGENT_UNIT = f"{UNIT_PREFIX}agent.service"
 MODEL_MARKER = ".fleet-model.json"
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+# In each build's folder.
+BUILD_PROOF = "build.json"
+BUILD_DESCRIPTION = "collect-env.txt"
+
+
+def measured_unit(name: str) -> str:
+    return f"{UNIT_PREFIX}server-{name}.service"
+
+
+def served_unit(name: str) -> str:
+    return f"{UNIT_PREFIX}serving-{name}.service"
+
+
+def model_marker(folder: str | Path) -> Path:
+    """The file that says that a model's download is whole."""
+    return Path(folder, MODEL_MARKER)
+
+
+def subset_marker(subset: str | Path) -> Path:
+    """The file that says that a subset is whole, and describes it."""
+    return Path(f"{subset}.info")
+
+
+class PathNames(TypedDict):
+    root: str
+    marker: str
+    claim: str
+    tools: str
+    builds: str
+    home: str
+    agent: str
+    agent_archive: str
+    secrets: str
+    server_secrets: str
+    active: str
+    paused: str
+    server_log: str
+    units: str
+    agent_unit: str
+    system_path: str
+    # Within a build's folder.
+    build_proof: str
+    build_description: str
+    # Patterns within `units`.
+    our_units: str
+    served_units: str
+    # Patterns within `root`: what need not be made again if it is there.
+    provisioned: list[str]
 
 
 class HostPaths:
@@ -20,18 +73,75 @@ class HostPaths:
         self.secrets = self.config / "secrets.json"
         self.plan = self.config / "plan.json"
         self.staged = self.config / "serving"
+        self.serving_plan = self.staged / "plan.json"
         self.builds = self.root / "builds"
         self.files = self.root / "files"
         self.subsets = self.root / "subsets"
         self.studies = self.root / "studies"
         self.state = self.root / "state"
+        self.claim = self.state / "claim"
         self.active = self.state / "active.json"
         self.lock = self.state / "agent.lock"
+        self.agent_log = self.state / "agent.log"
+        self.reserve = self.state / "reserve"
         self.server_log = self.state / "server.log"
+        self.server_secrets = self.state / "server-secrets.env"
         self.serving = self.state / "serving"
+        self.serving_lock = self.serving / "lock"
+        self.proven = self.serving / "proven.json"
         self.paused = self.state / "serving-paused"
         self.data = self.root / "data"
         self.models = self.data / "models"
         self.home = self.data / "home"
-        self.offline_result = self.home / "throughput.json"
+        self.engine_result = self.home / "throughput.json"
         self.scratch = self.data / "scratch"
+        self.client_log = self.scratch / "client.log"
+        self.client_result = self.scratch / "result.json"
+        self.warmup_result = self.scratch / "warmup.json"
+
+    def names(self) -> PathNames:
+        provisioned = [
+            self.config,
+            self.staged,
+            self.data,
+            self.data / "*",
+            self.builds / "*" / BUILD_PROOF,
+            self.files / "*" / "*",
+            subset_marker(self.subsets / "*"),
+        ]
+        return {
+            "root": str(self.root),
+            "marker": str(self.marker),
+            "claim": str(self.claim),
+            "tools": str(self.tools),
+            "builds": str(self.builds),
+            "home": str(self.home),
+            "agent": str(self.agent),
+            "agent_archive": str(self.agent_archive),
+            "secrets": str(self.secrets),
+            "server_secrets": str(self.server_secrets),
+            "active": str(self.active),
+            "paused": str(self.paused),
+            "server_log": str(self.server_log),
+            "units": str(UNITS),
+            "agent_unit": str(UNITS / AGENT_UNIT),
+            "system_path": SYSTEM_PATH,
+            "build_proof": BUILD_PROOF,
+            "build_description": BUILD_DESCRIPTION,
+            "our_units": f"{UNIT_PREFIX}*.service",
+            "served_units": served_unit("*"),
+            "provisioned": [str(path.relative_to(self.root)) for path in provisioned],
+        }
+
+
+class StudyPaths:
+    """One study's folder on a host."""
+
+    def __init__(self, paths: HostPaths, study: str) -> None:
+        self.folder = paths.studies / study
+        self.runs = self.folder / "runs"
+        self.builds = self.folder / "builds"
+        self.plan = self.folder / "plan.json"
+        self.progress = self.folder / "progress.json"
+        self.in_flight = self.folder / "in-flight.json"
+        self.setup = self.folder / "setup.json"

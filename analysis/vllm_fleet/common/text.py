@@ -1,4 +1,4 @@
-"""Read users' text files as people really save them: with a BOM, CRLF, UTF-16 or UTF-32."""
+"""Turns users' files into text, as people really save them: with a BOM, CRLF, UTF-16 or UTF-32."""
 
 import json
 from pathlib import Path
@@ -7,11 +7,21 @@ from typing import TextIO
 from vllm_fleet.common.errors import FleetError
 
 
+def encoding_of(content: bytes) -> str:
+    """The encoding of a file that starts with these bytes, of which the first four decide."""
+    return json.detect_encoding(content)
+
+
+def decode(content: bytes) -> str:
+    """Raises UnicodeError if the bytes are not Unicode text."""
+    return content.decode(encoding_of(content))
+
+
 def open_text(path: Path) -> TextIO:
     """Open for streaming. Reading raises UnicodeError if the bytes are not Unicode text."""
     try:
         with path.open("rb") as raw:
-            encoding = json.detect_encoding(raw.read(4))
+            encoding = encoding_of(raw.read(4))
         return path.open(encoding=encoding)
     except OSError as error:
         raise FleetError(f"{path}: cannot be read ({error.strerror}). Check the path and its permissions.") from None

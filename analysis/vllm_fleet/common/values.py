@@ -6,9 +6,9 @@ import re
 from typing import Any
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-SECRET = re.compile(r"(^|[_-])(token|api[_-]?key|secret|password|authorization|header|access_key)$", re.IGNORECASE)
 # Far outside any measurement, and near enough that products and ratios of them stay finite.
-_SMALLEST, _LARGEST = 1e-12, 1e15
+_SMALLEST = 1e-12
+_LARGEST = 1e15
 
 
 def number(value: Any) -> float | None:
@@ -27,11 +27,15 @@ def number(value: Any) -> float | None:
 
 
 def count(value: Any) -> int | None:
+    """A whole number of 1 or more."""
     found = number(value)
-    return math.floor(found) or None if found else None
+    if found is None or found < 1:
+        return None
+    return math.floor(found)
 
 
 def text(value: Any) -> str | None:
+    """A value as it is shown: None if it is empty, and JSON unless it is text already."""
     if value is None or value == "":
         return None
     return value if isinstance(value, str) else json.dumps(value, sort_keys=True, default=str)
@@ -43,6 +47,7 @@ def printable(words: str) -> str:
 
 
 def dig(document: Any, *keys: str) -> Any:
+    """The value below these keys, or None if any is absent."""
     for key in keys:
         document = document.get(key) if isinstance(document, dict) else None
     return document

@@ -8,6 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vllm_fleet.compare.series import Point, Series
+from vllm_fleet.contract.metrics import (
+    COMPLETED,
+    DURATION,
+    E2EL,
+    OUTPUT_THROUGHPUT,
+    REQUEST_THROUGHPUT,
+    TPOT,
+    TTFT,
+    Latency,
+    Metric,
+)
 from vllm_fleet.results.measurement import Load, Requests, Run
 from vllm_fleet.study.slo import Objective, Slo
 
@@ -32,13 +43,15 @@ class Attainment:
 
 @dataclass(frozen=True)
 class Capacity:
+    """What one server carries, at the point that counts."""
+
     series: Series
     attainments: tuple[Attainment, ...]
     point: Point | None  # The highest load that meets the SLO; without one, the load with the most output.
     at_least: bool  # No higher load was measured.
     price: float | None
 
-    def rate(self, metric: str) -> float | None:
+    def rate(self, metric: Metric) -> float | None:
         return self.point.mean(metric) if self.point else None
 
     @property
@@ -47,23 +60,24 @@ class Capacity:
 
     @property
     def cost_per_million_tokens(self) -> float | None:
-        tokens = self.rate("output_throughput")
+        tokens = self.rate(OUTPUT_THROUGHPUT)
         return cost_per_million(self.price, tokens) if self.price and tokens else None
 
     @property
     def tokens_per_core(self) -> float | None:
-        tokens, cores = self.rate("output_throughput"), self.series.example.host.physical_cores
+        tokens = self.rate(OUTPUT_THROUGHPUT)
+        cores = self.series.example.host.physical_cores
         return tokens / cores if tokens and cores else None
 
     def hosts_for(self, target_rate: float | None) -> int | None:
-        served = self.rate("request_throughput")
+        served = self.rate(REQUEST_THROUGHPUT)
         return max(1, math.ceil(round(target_rate / served, 9))) if target_rate and served else None
 
 
 def find_capacity(series: Series, slo: Slo | None, price: float | None) -> Capacity:
     loads = sorted({*series.points, *series.failed}, key=lambda load: load.order)
     if slo is None:
-        peak = max(series.points.values(), key=lambda point: point.mean("output_throughput") or 0)
+        peak = max(series.points.values(), key=lambda point: point.mean(series.kind.lead) or 0)
         return Capacity(series, (), peak, peak.load == loads[-1], price)
     attainments = tuple(_attain(series, load, slo) for load in loads)
     met = [each.load for each in attainments if each.meets and each.load in series.points]
@@ -82,30 +96,34 @@ def requests_needed(percentile: float) -> int:
 
 def run_goodput(run: Run, slo: Slo) -> float | None:
     """Requests a second that met every limit. A failed request is a miss."""
-    if not run.requests or not (duration := run.metrics.get("duration")):
+    if not run.requests or not (duration := run.metrics.get(DURATION)):
         return None
     return int(_good(_milliseconds([run.requests]), slo).sum()) / duration
 
 
 def _attain(series: Series, load: Load, slo: Slo) -> Attainment:
-    point, failed = series.points.get(load), series.failed.get(load, [])
+    point = series.points.get(load)
+    failed = series.failed.get(load, [])
     copies_once = {(run.sample, run.key, run.attempt): run for run in (point.runs if point else []) + failed}
     runs = [run for run in copies_once.values() if run.metrics]
-    sent = int(sum(run.metrics.get("completed", 0) + run.lost_requests for run in runs))
+    sent = int(sum(run.metrics.get(COMPLETED, 0) + run.lost_requests for run in runs))
     lost = sum(run.lost_requests for run in failed)
     notes = [f"{lost} failed requests count as misses"] if lost else []
     share = goodput = None
     details = [run.requests for run in runs if run.requests]
     if detailed := 0 < len(details) == len(runs):
         times = _milliseconds(details)
-        observed = [_statistic(times[each.metric], each) for each in slo.objectives]
+        observed = [_statistic(times[each.latency], each) for each in slo.objectives]
         verdicts = [_allows(each, value) for each, value in zip(slo.objectives, observed, strict=True)]
-        good, seconds = int(_good(times, slo).sum()), sum(run.metrics.get("duration", 0) for run in runs)
-        share, goodput = good / len(times["ttft"]), good / seconds if seconds else None
+        good = int(_good(times, slo).sum())
+        seconds = sum(run.metrics.get(DURATION, 0) for run in runs)
+        share = good / len(times[E2EL])
+        goodput = good / seconds if seconds else None
     else:
-        observed = [_summarised(point, each.statistic, each.metric) for each in slo.objectives]
+        observed = [_summarised(point, each.latency, each.percentile) for each in slo.objectives]
         verdicts = [False] if failed else [_bounded(point, each) for each in slo.objectives]
-        notes += ["no per-request data (--save-detailed), so figures are means of each run's own"] if runs else []
+        if runs:
+            notes.append("no per-request data (--save-detailed), so figures are means of each run's own")
     if broken := next((run for run in failed if run.broke_off), None):
         verdicts.append(False)
         notes.append(f"a run broke off ({broken.reasons[0].rstrip('.')})")
@@ -115,8 +133,14 @@ def _attain(series: Series, load: Load, slo: Slo) -> Attainment:
     highest = max(each.percentile or 50 for each in slo.objectives)
     if too_few := 0 < sent < requests_needed(highest):
         notes.append(f"too few requests for p{highest:g}: {sent}, where it takes {requests_needed(highest)}")
-    meets = False if False in verdicts else None if None in verdicts else True
-    return Attainment(load, meets, tuple(observed), detailed, sent, too_few, share, goodput, tuple(notes))
+    return Attainment(load, _all_met(verdicts), tuple(observed), detailed, sent, too_few, share, goodput, tuple(notes))
+
+
+def _all_met(verdicts: list[bool | None]) -> bool | None:
+    """One miss decides, whatever is unknown."""
+    if False in verdicts:
+        return False
+    return None if None in verdicts else True
 
 
 def _fell_behind(run: Run) -> bool:
@@ -126,49 +150,51 @@ def _fell_behind(run: Run) -> bool:
     latencies = run.requests.latencies
     arrivals_end = len(latencies) / run.load.value
     usual_latency = max(latencies[: max(1, len(latencies) // 4)])
-    return run.metrics.get("duration", 0) - usual_latency > arrivals_end * (1 + _BACKLOG_TOLERANCE)
+    return run.metrics.get(DURATION, 0) - usual_latency > arrivals_end * (1 + _BACKLOG_TOLERANCE)
 
 
 def _allows(objective: Objective, value: float | None) -> bool | None:
     return None if value is None else objective.allows(value)
 
 
-def _summarised(point: Point | None, statistic: str, metric: str) -> float | None:
+def _summarised(point: Point | None, latency: Latency, percentile: float | None) -> float | None:
     """Arithmetic: a geometric mean would make light of one bad run."""
     if not point:
         return None
-    keys = [f"{name}_{metric}_ms" for name in (statistic, "median" if statistic == "p50" else statistic)]
-    values = [value for run in point.runs if (value := run.metrics.get(keys[0]) or run.metrics.get(keys[1]))]
+    metric = latency.mean if percentile is None else latency.percentile(percentile)
+    synonym = latency.median if percentile == 50 else metric
+    values = [value for run in point.runs if (value := run.metrics.get(metric) or run.metrics.get(synonym))]
     return sum(values) / len(values) if len(values) == len(point.runs) else None
 
 
 def _bounded(point: Point | None, objective: Objective) -> bool | None:
     """Without the percentile itself, a higher one within the limit or a lower one beyond it still decides."""
-    exact = _summarised(point, objective.statistic, objective.metric)
+    exact = _summarised(point, objective.latency, objective.percentile)
     if exact is not None or objective.percentile is None:
         return _allows(objective, exact)
     for percentile in (50, 75, 90, 95, 99, 99.9):
-        verdict = _allows(objective, _summarised(point, f"p{percentile:g}", objective.metric))
+        verdict = _allows(objective, _summarised(point, objective.latency, percentile))
         if verdict == (percentile > objective.percentile):
             return verdict
     return None
 
 
-def _milliseconds(details: Sequence[Requests]) -> dict[str, _Floats]:
+def _milliseconds(details: Sequence[Requests]) -> dict[Latency, _Floats]:
     """Every request's times: infinite if it failed, NaN for the TPOT of a one-token reply."""
     ttft = np.concatenate([each.ttfts for each in details]) * 1000
     e2el = np.concatenate([each.latencies for each in details]) * 1000
     tokens = np.concatenate([each.output_lens for each in details])
     tpot = np.where(tokens > 1, (e2el - ttft) / np.maximum(tokens - 1, 1), np.nan)
-    times = {"ttft": ttft, "tpot": tpot, "e2el": e2el}
-    return {metric: np.where(tokens > 0, values, np.inf) for metric, values in times.items()}
+    times = {TTFT: ttft, TPOT: tpot, E2EL: e2el}
+    return {latency: np.where(tokens > 0, values, np.inf) for latency, values in times.items()}
 
 
-def _good(times: dict[str, _Floats], slo: Slo) -> NDArray[np.bool_]:
+def _good(times: dict[Latency, _Floats], slo: Slo) -> NDArray[np.bool_]:
     """Of two limits on one metric, such as for p50 and p99, a single request is held to the looser."""
-    good = np.ones(len(times["ttft"]), dtype=bool)
-    for metric, each in {each.metric: each for each in sorted(slo.objectives, key=lambda each: each.limit_ms)}.items():
-        good &= ~(times[metric] > each.limit_ms if each.inclusive else times[metric] >= each.limit_ms)
+    good = np.ones(len(times[E2EL]), dtype=bool)
+    loosest = {each.latency: each for each in sorted(slo.objectives, key=lambda each: each.limit_ms)}
+    for latency, each in loosest.items():
+        good &= ~(times[latency] > each.limit_ms if each.inclusive else times[latency] >= each.limit_ms)
     return good
 
 
@@ -180,5 +206,6 @@ def _statistic(values: _Floats, objective: Objective) -> float | None:
         return float(ordered.mean())
     # Interpolated as vLLM does. numpy's own percentile gives NaN next to an infinity.
     position = (len(ordered) - 1) * objective.percentile / 100
-    below, above = float(ordered[math.floor(position)]), float(ordered[math.ceil(position)])
+    below = float(ordered[math.floor(position)])
+    above = float(ordered[math.ceil(position)])
     return above if math.isinf(above) else below + (above - below) * (position % 1)

@@ -94,7 +94,8 @@ def _variance_terms(points: Sequence[Samples]) -> list[tuple[float, int]]:
     terms = []
     by_start: dict[str, float] = {}
     for samples in points:
-        centre, scale = mean(samples), len(points) * math.sqrt(len(samples) * (len(samples) - 1))
+        centre = mean(samples)
+        scale = len(points) * math.sqrt(len(samples) * (len(samples) - 1))
         squares = 0.0
         for start, value in samples.items():
             deviation = (value - centre) / scale

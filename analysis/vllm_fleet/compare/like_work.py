@@ -6,6 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
+from vllm_fleet.contract.metrics import (
+    INPUT_TOKENS,
+    OUTPUT_TOKENS,
+    Metric,
+)
 from vllm_fleet.results.measurement import MeasuredWorkload, Run
 
 # How far mean lengths may spread within one workload. Replies that stop by themselves vary more.
@@ -22,12 +27,12 @@ def resolve_workloads(runs: Sequence[Run]) -> dict[Run, MeasuredWorkload]:
         if run.imported:
             alike[run.tool, run.family, run.workload].append(run)
     for candidates in alike.values():
-        for inputs, same_prompts in _by_length(candidates, "total_input_tokens", _SAME_LENGTH):
+        for inputs, same_prompts in _by_length(candidates, INPUT_TOKENS, _SAME_LENGTH):
             declared = same_prompts[0].workload
             by_output = (
                 [(None, same_prompts)]
                 if declared.natural_stop
-                else list(_by_length(same_prompts, "total_output_tokens", _SAME_NATURAL_LENGTH))
+                else list(_by_length(same_prompts, OUTPUT_TOKENS, _SAME_NATURAL_LENGTH))
             )
             for outputs, same in by_output:
                 inferred = {"tool": same[0].tool, "input_tokens": inputs, "output_tokens": outputs}
@@ -53,7 +58,7 @@ def _brief(value: str | None) -> str:
     return value[:12] if len(value) in (40, 64) and value.isalnum() else value
 
 
-def _by_length(runs: list[Run], total: str, tolerance: float) -> Iterator[tuple[str | None, list[Run]]]:
+def _by_length(runs: list[Run], total: Metric, tolerance: float) -> Iterator[tuple[str | None, list[Run]]]:
     by_length: dict[float | None, list[Run]] = defaultdict(list)
     for run in runs:
         by_length[run.per_request(total)].append(run)

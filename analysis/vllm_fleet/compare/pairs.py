@@ -10,6 +10,10 @@ from vllm_fleet.compare.like_work import describe_changes
 from vllm_fleet.compare.quality_gap import QualityGap, quality_gap
 from vllm_fleet.compare.series import Group, Series
 from vllm_fleet.compare.variants import DEFAULT_VARIANT, Labels
+from vllm_fleet.contract.metrics import (
+    OUTPUT_TOKENS,
+    Metric,
+)
 from vllm_fleet.results.measurement import Load
 from vllm_fleet.results.selection import Term
 
@@ -30,7 +34,7 @@ class Pair:
     baseline: Series
     candidate: Series
     axis: str = ""
-    _ratios: dict[tuple[str, Load], Ratio | None] = field(default_factory=dict)
+    _ratios: dict[tuple[Metric, Load], Ratio | None] = field(default_factory=dict)
 
     @cached_property
     def loads(self) -> list[Load]:
@@ -39,21 +43,23 @@ class Pair:
     @cached_property
     def unlike_loads(self) -> list[Load]:
         """Where the two sides read or wrote different amounts of text."""
-        old, new = self.baseline.points, self.candidate.points
+        old = self.baseline.points
+        new = self.candidate.points
         return [load for load in self.loads if not new[load].did_like_work(old[load])]
 
-    def work(self, load: Load, total: str = "total_output_tokens") -> float | None:
+    def work(self, load: Load, total: Metric = OUTPUT_TOKENS) -> float | None:
+        """The candidate's tokens a request over the baseline's."""
         return self.candidate.points[load].work_ratio(self.baseline.points[load], total)
 
     def suspect(self, load: Load) -> bool:
         return self.baseline.points[load].suspect or self.candidate.points[load].suspect
 
-    def at(self, metric: str, load: Load) -> Ratio | None:
+    def at(self, metric: Metric, load: Load) -> Ratio | None:
         if (metric, load) not in self._ratios:
             self._ratios[metric, load] = self.over(metric, [load])
         return self._ratios[metric, load]
 
-    def over(self, metric: str, loads: Sequence[Load]) -> Ratio | None:
+    def over(self, metric: Metric, loads: Sequence[Load]) -> Ratio | None:
         old, new = ([side.points[load].samples(metric) for load in loads] for side in (self.baseline, self.candidate))
         return ratio(old, new) if loads and all(old) and all(new) else None
 
@@ -96,6 +102,8 @@ def _preference(series: Series, axis: str, baseline: Sequence[Term]) -> tuple[ob
     precision = series.labels.precision if axis == "model" else series.example.dtype
     if precision in _REFERENCE_PRECISIONS:
         rank = _REFERENCE_PRECISIONS.index(precision)
+    elif precision:
+        rank = len(_REFERENCE_PRECISIONS) + 1
     else:
-        rank = len(_REFERENCE_PRECISIONS) + bool(precision)
+        rank = len(_REFERENCE_PRECISIONS)
     return named, series.labels.superseded, series.labels.variant != DEFAULT_VARIANT, rank

@@ -1,11 +1,13 @@
 """Hourly prices by host name, from a CSV, YAML or JSON file."""
 
-import csv
+import io
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
+import pandas as pd
 import yaml
 
 from vllm_fleet.common.errors import FleetError
@@ -16,6 +18,14 @@ _PRICE = re.compile(r"([$€£]?)\s*([0-9]*[.,]?[0-9]+(?:[eE][-+]?[0-9]+)?)\s*([
 _PRICE_COLUMN = re.compile(r"price|cost|hour|usd|eur", re.IGNORECASE)
 _NOT_HOURLY = re.compile(r"month|year|annual|week|day|daily|minute|second|cents", re.IGNORECASE)
 _HOST_COLUMNS = ("host", "hostname", "host name", "host_name", "name", "instance")
+_MAX_CELLS = 2_000_000
+
+
+@dataclass(frozen=True)
+class _Columns:
+    host: int
+    price: int
+    count: int
 
 
 def read_prices(path: Path) -> dict[str, float]:
@@ -36,7 +46,7 @@ def read_prices(path: Path) -> dict[str, float]:
             raise ValueError("the prices are in different currencies")
         if not prices:
             raise ValueError("it holds no prices")
-    except (ValueError, csv.Error) as error:
+    except ValueError as error:
         raise FleetError(f"{path}: {error}. {_HOW}") from None
     return prices
 
@@ -66,26 +76,54 @@ def _scalar(node: yaml.Node) -> str:
     return node.value.strip() if isinstance(node.value, str) else ""
 
 
-def _table(content: str) -> Iterator[tuple[int, str, str]]:
-    lines = ["" if line.lstrip().startswith(("#", "sep=")) else line for line in content.split("\n")]
-    delimiter = max("\t;|,", key=lambda each: sum(each in line for line in lines))
-    parsed = enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1)
-    rows = [(line, [cell.strip() for cell in cells]) for line, cells in parsed if any(cell.strip() for cell in cells)]
-    first_price = next((index for index, (_, cells) in enumerate(rows) if any(map(_PRICE.fullmatch, cells))), 0)
-    host_column, price_column, width = 0, 1, 2
-    for index in reversed(range(first_price)):
-        if columns := _columns(header := rows[index][1]):
-            # What is above the header is a title.
-            (host_column, price_column), width = columns, len(header)
-            rows = [row for row in rows[index + 1 :] if row[1] != header]
+def _table(content: str) -> Iterable[tuple[int, str, str]]:
+    """Each line's number, host and price. The header is the nearest row above the first price that names them."""
+    table = _cells(content)
+    priced = table.index[table.map(_PRICE.fullmatch, na_action="ignore").notna().any(axis="columns")]
+    above_prices = table[table.index < priced.min()]
+    columns = _Columns(host=0, price=1, count=2)
+    for line in reversed(above_prices.index):
+        header = list(above_prices.loc[line].dropna())
+        if named := _columns(header):
+            columns = named
+            # What is above the header is a title, and files that were joined repeat the header.
+            is_header = table.fillna("").eq(table.loc[line].fillna("")).all(axis="columns")
+            table = table[(table.index > line) & ~is_header]
             break
-    for line, cells in rows:
-        if len(cells) <= max(host_column, price_column) or any(cells[width:]):
-            raise ValueError(f"line {line} does not have a host and one price")
-        yield line, cells[host_column], cells[price_column]
+    too_short = table[[columns.host, columns.price]].isna().any(axis="columns")
+    too_long = table.iloc[:, columns.count :].fillna("").ne("").any(axis="columns")
+    if len(wrong := table.index[too_short | too_long]):
+        raise ValueError(f"line {wrong[0]} does not have a host and one price")
+    return zip(table.index, table[columns.host], table[columns.price], strict=True)
 
 
-def _columns(header: list[str]) -> tuple[int, int] | None:
+def _cells(content: str) -> pd.DataFrame:
+    """The rows that are not empty, by line number. A cell beyond the end of its line is NA."""
+    lines = ["" if line.lstrip().startswith(("#", "sep=")) else line for line in content.split("\n")]
+    # Sniffers go by the first lines, which may be a title. A comma comes last, because it may be a decimal's.
+    delimiter = max("\t;|,", key=lambda each: sum(each in line for line in lines))
+    width = max(line.count(delimiter) for line in lines) + 2
+    if width * len(lines) > _MAX_CELLS:
+        raise ValueError(f"it has more than the limit of {_MAX_CELLS:,} cells")
+    table = (
+        pd.read_csv(
+            io.StringIO("\n".join(lines)),
+            sep=delimiter,
+            names=range(width),
+            dtype=object,
+            keep_default_na=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+            engine="python",  # The other one does not tell an empty cell from an absent one.
+        )
+        .map(str.strip, na_action="ignore")
+        .astype(object)
+    )
+    table.index += 1
+    return table[table.fillna("").ne("").any(axis="columns")]
+
+
+def _columns(header: list[str]) -> _Columns | None:
     """Where the host and the price are, if this row is a header."""
     priced = [column for column, cell in enumerate(header) if _PRICE_COLUMN.search(cell)]
     named = [column for column, cell in enumerate(header) if cell.lower() in _HOST_COLUMNS]
@@ -93,4 +131,4 @@ def _columns(header: list[str]) -> tuple[int, int] | None:
         return None
     if _NOT_HOURLY.search(header[priced[0]]):
         raise ValueError(f"the prices under {header[priced[0]]!r} are not hourly, in whole currency")
-    return named[0] if named else 1 - priced[0], priced[0]
+    return _Columns(host=named[0] if named else 1 - priced[0], price=priced[0], count=len(header))

@@ -18,7 +18,9 @@ class QualityGap:
 
     @property
     def verdict(self) -> str:
-        return "pass" if not self.reasons else "the baseline fails" if self.reference_is_worse else "fail"
+        if not self.reasons:
+            return "pass"
+        return "the baseline fails" if self.reference_is_worse else "fail"
 
 
 def quality_gap(reference: Scores | None, candidate: Scores | None) -> QualityGap | None:
@@ -33,7 +35,8 @@ def quality_gap(reference: Scores | None, candidate: Scores | None) -> QualityGa
         for old, new in zip(reference.passages, candidate.passages, strict=True)
         for ours, theirs in zip(old.top_tokens, new.top_tokens, strict=True)
     )
-    agreement, reasons = agreed / reference.token_count, []
+    agreement = agreed / reference.token_count
+    reasons = []
     if perplexity_differs := abs(log_change) > math.log1p(PERPLEXITY_TOLERANCE):
         reasons.append(f"perplexity {candidate.perplexity:.4g} against {reference.perplexity:.4g}")
     if agreement < LEAST_AGREEMENT:

@@ -6,23 +6,27 @@ from dataclasses import dataclass
 from vllm_fleet.compare.capacity import Capacity, cost_per_million
 from vllm_fleet.compare.intervals import Ratio, ratio
 from vllm_fleet.compare.series import Group, Point, Series
-
-_METRIC = "output_throughput"
+from vllm_fleet.contract.metrics import (
+    OUTPUT_THROUGHPUT,
+    OUTPUT_TOKENS,
+)
 
 
 @dataclass(frozen=True)
 class Entry:
+    """A series at the point where it is ranked."""
+
     series: Series
     point: Point
     price: float = 1
 
     @property
     def score(self) -> float:
-        return (self.point.mean(_METRIC) or 0) / self.price
+        return (self.point.mean(self.series.kind.lead) or 0) / self.price
 
     @property
     def cost_per_million_tokens(self) -> float:
-        return cost_per_million(self.price, self.point.mean(_METRIC) or 0)
+        return cost_per_million(self.price, self.point.mean(OUTPUT_THROUGHPUT) or 0)
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ def rank_by_speed(group: Group) -> Ranking | None:
         [
             Entry(series, point)
             for series in group.series
-            if (point := series.points.get(load)) and point.samples(_METRIC)
+            if (point := series.points.get(load)) and point.samples(group.kind.lead)
         ]
         for load in group.loads
     ]
@@ -60,18 +64,21 @@ def rank_by_cost(group: Group, capacities: Sequence[Capacity]) -> Ranking | None
 def _rank(group: Group, entries: list[Entry]) -> Ranking | None:
     if not entries:
         return None
-    by_work = sorted(entries, key=lambda entry: entry.point.per_request("total_output_tokens") or 0)
+    by_work = sorted(entries, key=lambda entry: entry.point.per_request(OUTPUT_TOKENS) or 0)
     typical = by_work[len(by_work) // 2].point
     alike = [entry for entry in entries if entry.point.did_like_work(typical)]
     leader, *rest = sorted(alike, key=lambda entry: -entry.score)
     others = [
         (
             entry,
-            ratio([entry.point.samples(_METRIC)], [leader.point.samples(_METRIC)]).times(entry.price / leader.price),
+            ratio([entry.point.samples(group.kind.lead)], [leader.point.samples(group.kind.lead)]).times(
+                entry.price / leader.price
+            ),
         )
         for entry in rest
         if entry.point.did_like_work(leader.point)
     ]
-    ranked, entered = {leader.series, *(entry.series for entry, _ in others)}, {entry.series for entry in entries}
+    ranked = {leader.series, *(entry.series for entry, _ in others)}
+    entered = {entry.series for entry in entries}
     unlike = [entry.series for entry in entries if entry.series not in ranked]
     return Ranking(leader, others, unlike, [series for series in group.series if series not in entered])

@@ -10,20 +10,29 @@ from functools import cached_property
 from vllm_fleet.compare.intervals import Samples, mean
 from vllm_fleet.compare.like_work import WORK_TOLERANCE, differing, resolve_workloads
 from vllm_fleet.compare.variants import DEFAULT_VARIANT, Labels, label_runs
+from vllm_fleet.contract.metrics import (
+    COMPLETED,
+    INPUT_TOKENS,
+    OUTPUT_TOKENS,
+    Metric,
+)
+from vllm_fleet.kinds.base import WorkloadKind
 from vllm_fleet.results.measurement import Load, MeasuredWorkload, Run
 
-_TOKEN_TOTALS = ("total_input_tokens", "total_output_tokens")
+_TOKEN_TOTALS = (INPUT_TOKENS, OUTPUT_TOKENS)
 _FAILED_RUN_LENGTH_TOLERANCE = 0.25
 
 
 @dataclass(eq=False)
 class Point:
+    """The repeats of one server at one load."""
+
     load: Load
     runs: list[Run] = field(default_factory=list)
-    _samples: dict[str, Samples] = field(default_factory=dict)
-    _means: dict[str, float | None] = field(default_factory=dict)
+    _samples: dict[Metric, Samples] = field(default_factory=dict)
+    _means: dict[Metric, float | None] = field(default_factory=dict)
 
-    def samples(self, metric: str) -> Samples:
+    def samples(self, metric: Metric) -> Samples:
         """Logs by server start: runs that shared a start are averaged into one sample."""
         if metric not in self._samples:
             logs: dict[str, list[float]] = defaultdict(list)
@@ -33,7 +42,7 @@ class Point:
             self._samples[metric] = {start: math.fsum(each) / len(each) for start, each in logs.items()}
         return self._samples[metric]
 
-    def mean(self, metric: str) -> float | None:
+    def mean(self, metric: Metric) -> float | None:
         """Geometric, so that the ratio of two means is the ratio that a comparison gives."""
         if metric not in self._means:
             samples = self.samples(metric)
@@ -41,17 +50,19 @@ class Point:
             self._means[metric] = float(f"{math.exp(mean(samples)):.13g}") if samples else None
         return self._means[metric]
 
-    def per_request(self, total: str) -> float | None:
-        tokens, completed = self.mean(total), self.mean("completed")
+    def per_request(self, total: Metric) -> float | None:
+        tokens = self.mean(total)
+        completed = self.mean(COMPLETED)
         return tokens / completed if tokens and completed else None
 
-    def spread(self, metric: str) -> float | None:
+    def spread(self, metric: Metric) -> float | None:
         """The highest repeat over the lowest, less one."""
         logs = self.samples(metric).values()
         return math.exp(max(logs) - min(logs)) - 1 if len(logs) > 1 else None
 
-    def work_ratio(self, baseline: "Point", total: str) -> float | None:
-        ours, theirs = self.per_request(total), baseline.per_request(total)
+    def work_ratio(self, baseline: "Point", total: Metric) -> float | None:
+        ours = self.per_request(total)
+        theirs = baseline.per_request(total)
         return ours / theirs if ours and theirs else None
 
     def did_like_work(self, other: "Point") -> bool:
@@ -69,6 +80,8 @@ class Point:
 
 @dataclass(eq=False)
 class Series:
+    """One server under one workload, over the loads."""
+
     labels: Labels
     points: dict[Load, Point] = field(default_factory=dict)  # From the lowest load up.
     failed: dict[Load, list[Run]] = field(default_factory=dict)  # Runs that lost requests or broke off.
@@ -83,6 +96,12 @@ class Series:
         return next(iter(self.points.values())).runs[0]
 
     @property
+    def kind(self) -> WorkloadKind:
+        kind = self.example.kind
+        assert isinstance(kind, WorkloadKind), "only comparable runs are grouped"
+        return kind
+
+    @property
     def precision(self) -> str:
         """The checkpoint's precision and the compute type."""
         return " as ".join(part for part in (self.labels.precision, self.example.dtype) if part)
@@ -95,7 +114,7 @@ class Series:
 
     @cached_property
     def facts(self) -> dict[str, str]:
-        mixed = {key: " or ".join(values[:3]) + "…" * (len(values) > 3) for key, values in self.mixed_facts.items()}
+        mixed = {key: _a_few(values) for key, values in self.mixed_facts.items()}
         host = self.example.host
         known = {"model id": self.example.model, "CPU": host.cpu, "physical cores": host.physical_cores}
         return {key: str(value) for key, value in known.items() if value} | {**self.example.facts} | mixed
@@ -103,6 +122,8 @@ class Series:
 
 @dataclass(eq=False)
 class Group:
+    """The series that can be compared: one family of models, one workload and one pattern of load."""
+
     family: str
     workload: MeasuredWorkload
     pattern: str
@@ -114,8 +135,8 @@ class Group:
         return self.family, self.workload, self.pattern
 
     @property
-    def is_offline(self) -> bool:
-        return self.series[0].example.kind == "throughput"
+    def kind(self) -> WorkloadKind:
+        return self.series[0].kind
 
     @property
     def description(self) -> dict[str, str]:
@@ -130,6 +151,11 @@ class Group:
         return f"{load}, {load.prompts} prompts" if ambiguous else str(load)
 
 
+def _a_few(values: list[str]) -> str:
+    shown = " or ".join(values[:3])
+    return f"{shown}…" if len(values) > 3 else shown
+
+
 def natural_order(*words: str) -> list[list[tuple[int, str]]]:
     """Sorts host2 before host10, and 0.9 before 0.31."""
     return [[(len(part) * part.isdigit(), part) for part in re.split("([0-9]+)", word)] for word in words]
@@ -141,11 +167,11 @@ def group_runs(
     """Invalid runs enter no point."""
     served = [run for run in runs if run.is_comparable]
     if workloads is None:
-        workloads = resolve_workloads([run for run in served if run.status != "invalid"])
+        workloads = resolve_workloads([run for run in served if run.is_sound])
     labels = label_runs(served, workloads, split_by_metadata)
     groups: dict[tuple[str, MeasuredWorkload, str], Group] = {}
     found: dict[tuple[Group, Labels], Series] = {}
-    for run in sorted((run for run in served if run.status != "invalid"), key=lambda run: run.load.order):
+    for run in sorted((run for run in served if run.is_sound), key=lambda run: run.load.order):
         key = (run.family or "unknown model", workloads[run], run.load.pattern)
         group = groups.get(key) or groups.setdefault(key, Group(*key))
         if not (series := found.get((group, labels[run]))):
@@ -166,11 +192,11 @@ def _attach_failed_runs(
     for (group, _), series in found.items():
         declared[series.labels, series.example.workload, group.pattern].append(series)
     for run in runs:
-        if run.status != "invalid" or run.retried or not (run.lost_requests or run.broke_off):
+        if run.is_sound or run.retried or not (run.lost_requests or run.broke_off):
             continue
         for series in declared[labels[run], run.workload, run.load.pattern]:
             # The token counts of a failed run are those of its survivors, so they only roughly give its workload.
-            ours, theirs = (each.per_request("total_input_tokens") for each in (run, series.example))
+            ours, theirs = (each.per_request(INPUT_TOKENS) for each in (run, series.example))
             if not (run.imported and ours and theirs and abs(ours / theirs - 1) > _FAILED_RUN_LENGTH_TOLERANCE):
                 series.failed.setdefault(run.load, []).append(run)
 

@@ -63,7 +63,7 @@ def compare_sides(baseline: Side, candidate: Side, tolerance: float = DEFAULT_TO
         outcome.notes += [f"{name}: {remark}" for remark in side.remarks]
         for run in side.runs:
             if run.status != "valid":
-                treatment = "excluded" if run.status == "invalid" else "suspect"
+                treatment = "excluded" if not run.is_sound else "suspect"
                 outcome.notes.append(f"{name}: {treatment}: {run.source}: {'; '.join(run.reasons)}")
     return outcome
 
@@ -97,7 +97,7 @@ def _as_repeat(run: Run) -> Run:
 
 
 def _compare(baseline: Sequence[Run], candidate: Sequence[Run], tolerance: float) -> Judgement:
-    workloads = resolve_workloads([run for run in (*baseline, *candidate) if run.status != "invalid"])
+    workloads = resolve_workloads([run for run in (*baseline, *candidate) if run.is_sound])
     old, new = (group_runs(side, workloads, split_by_metadata=False) for side in (baseline, candidate))
     if empty := [name for name, groups in (("baseline", old), ("candidate", new)) if not groups]:
         return Judgement("not_comparable", [f"the {name} has no usable serving run" for name in empty])

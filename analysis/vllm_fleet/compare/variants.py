@@ -72,7 +72,7 @@ def _label_imported(runs: Sequence[Run], workloads: Mapping[Run, MeasuredWorkloa
     for neighbours in same_name.values():
         points: dict[tuple[object, ...], list[Mapping[str, str]]] = defaultdict(list)
         for run in neighbours:
-            if run.status != "invalid":
+            if run.is_sound:
                 points[run.model, _labels(run), workloads[run], run.load].append(run.facts)
         keys = sorted({key for facts in points.values() for key in differing(facts) if not PER_RUN_KEY.search(key)})
         keys = _fewest(keys, neighbours)

@@ -7,11 +7,16 @@ from typing import Literal
 
 from vllm_fleet.compare.intervals import ALPHA, MAX_REPEATS, Ratio, holm
 from vllm_fleet.compare.pairs import Pair
+from vllm_fleet.contract.metrics import (
+    INPUT_TOKENS,
+    OUTPUT_TOKENS,
+    Better,
+    Metric,
+)
 from vllm_fleet.results.measurement import Load
 
 Verdict = Literal["pass", "regressed", "inconclusive", "not_comparable"]
 DEFAULT_TOLERANCE = 5.0
-JUDGED = {"output_throughput": "output throughput", "median_ttft_ms": "median TTFT", "median_tpot_ms": "median TPOT"}
 _FIRST_REPEATS = 5
 
 
@@ -20,7 +25,7 @@ class Check:
     """One metric at one load point or, if `load` is None, over all of a pair's."""
 
     pair: Pair
-    metric: str
+    metric: Metric
     load: Load | None
     ratio: Ratio
     tolerance: float
@@ -29,7 +34,7 @@ class Check:
     @property
     def excess(self) -> float:
         """How far beyond the tolerance the loss is, in logs. Negative is within it."""
-        if self.metric == "output_throughput":
+        if self.metric.better is Better.HIGHER:
             return math.log(1 - self.tolerance / 100) - self.ratio.log
         return self.ratio.log - math.log(1 + self.tolerance / 100)
 
@@ -42,7 +47,7 @@ class Check:
 
     @property
     def slower(self) -> bool:
-        worse = self.ratio.log < 0 if self.metric == "output_throughput" else self.ratio.log > 0
+        worse = self.ratio.log < 0 if self.metric.better is Better.HIGHER else self.ratio.log > 0
         return worse and self.ratio.interval is not None and not self.ratio.tied
 
     @property
@@ -53,11 +58,13 @@ class Check:
         interval = (
             "95% interval {:.3f} to {:.3f}".format(*self.ratio.interval) if self.ratio.interval else "no interval"
         )
-        return f"{name_pair(self.pair)}, {self.where}: {JUDGED[self.metric]} is {self.ratio.value:.3f}x ({interval})"
+        return f"{name_pair(self.pair)}, {self.where}: {self.metric.label} is {self.ratio.value:.3f}x ({interval})"
 
 
 @dataclass
 class Judgement:
+    """A verdict, with its reasons and the checks behind it."""
+
     verdict: Verdict
     reasons: list[str]
     checks: list[Check] = field(default_factory=list)
@@ -96,24 +103,21 @@ def judge(pairs: Sequence[Pair], tolerance: float = DEFAULT_TOLERANCE, gaps: Seq
 
 def _checks(pair: Pair, tolerance: float, gaps: list[str]) -> list[Check]:
     checks = []
-    for metric, name in JUDGED.items():
+    for metric in pair.group.kind.judged(pair.baseline.example.per_request(OUTPUT_TOKENS)):
         ratios = {load: pair.at(metric, load) for load in pair.loads if load not in pair.unlike_loads}
         known = {load: ratio for load, ratio in ratios.items() if ratio}
         if overall := pair.over(metric, list(known)):
             checks.append(Check(pair, metric, None, overall, tolerance))
         checks += [Check(pair, metric, load, ratio, tolerance) for load, ratio in known.items()]
-        one_token = metric == "median_tpot_ms" and pair.baseline.example.per_request("total_output_tokens") == 1
-        if len(known) < len(ratios) and not one_token and not pair.group.is_offline:
-            gaps.append(f"{name_pair(pair)}: {name} is missing from the results, so it was not judged")
+        if len(known) < len(ratios):
+            gaps.append(f"{name_pair(pair)}: {metric.label} is missing from the results, so it was not judged")
     return checks
 
 
 def _describe_work(pair: Pair, load: Load) -> str:
     old, new = (
-        " and ".join(
-            f"{side.points[load].per_request(f'total_{way}put_tokens') or 0:.1f} {way}" for way in ("in", "out")
-        )
-        for side in (pair.baseline, pair.candidate)
+        f"{point.per_request(INPUT_TOKENS) or 0:.1f} in and {point.per_request(OUTPUT_TOKENS) or 0:.1f} out"
+        for point in (pair.baseline.points[load], pair.candidate.points[load])
     )
     return f"{name_pair(pair)}, {load}: the sides did different work, {old} against {new} tokens a request"
 
@@ -122,8 +126,10 @@ def _inconclusive(doubtful: list[Check], checks: list[Check], claims: int, gaps:
     if single := [check for check in doubtful if check.ratio.error is None]:
         places = list(dict.fromkeys(f"{name_pair(check.pair)}, {check.where}" for check in single if check.load))
         reason = f"a side has only one independent run, so there is no interval: {'; '.join(places[:4])}"
+        if len(places) > 4:
+            reason += "; …"
         advice = f"measure {_FIRST_REPEATS} repeats a side, each on a fresh server"
-        return Judgement("inconclusive", [reason + "; …" * (len(places) > 4), *gaps, advice], checks, _FIRST_REPEATS)
+        return Judgement("inconclusive", [reason, *gaps, advice], checks, _FIRST_REPEATS)
 
     # One proven loss settles it; without one in sight, every doubt must be cleared.
     if beyond := [check for check in doubtful if check.excess > 0]:

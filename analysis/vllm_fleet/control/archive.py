@@ -11,12 +11,13 @@ _PACKAGE = Path(vllm_fleet.__file__).parent
 _ON_HOSTS = ("agent", "prompts", "kinds", "upstream", "contract", "common")
 
 
+def files_for_hosts() -> list[Path]:
+    patterns = ("*.py", *(f"{folder}/**/*.py" for folder in _ON_HOSTS))
+    return [path for pattern in patterns for path in _PACKAGE.glob(pattern)]
+
+
 def agent_archive() -> bytes:
-    sources = {
-        f"vllm_fleet/{path.relative_to(_PACKAGE)}": path.read_bytes()
-        for pattern in ("*.py", *(f"{folder}/**/*.py" for folder in _ON_HOSTS))
-        for path in _PACKAGE.glob(pattern)
-    }
+    sources = {f"vllm_fleet/{path.relative_to(_PACKAGE)}": path.read_bytes() for path in files_for_hosts()}
     sources["__main__.py"] = b"from vllm_fleet.agent.main import main\n\nmain()\n"
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:

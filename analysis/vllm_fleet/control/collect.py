@@ -6,86 +6,123 @@ import io
 import os
 import tarfile
 import time
+from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import Any
 
 from ansible.errors import AnsibleError
 
-from vllm_fleet.agent.loop.store import run_folders, write_run
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.common.files import write_atomically
-from vllm_fleet.control.preflight import skipped_lines, unreachable
-from vllm_fleet.control.progress import PROBLEM_PREFIX, PROGRESS_PREFIX, describe
+from vllm_fleet.common.run_folders import run_folders, write_run
+from vllm_fleet.contract.agent_commands import EXPORT, STATUS, WATCH, Export
+from vllm_fleet.contract.progress import AgentStatus, NotStarted, StudyProgress, StudySummary, Unreachable
+from vllm_fleet.contract.steps import Collected, HostStatus
+from vllm_fleet.control.messages import (
+    PROBLEM_PREFIX,
+    PROGRESS_PREFIX,
+    describe_failed_run,
+    describe_progress,
+    skipped_lines,
+    unreachable,
+)
 from vllm_fleet.control.remote import Remote
 from vllm_fleet.control.summary import update_summary
 
 _WATCH_SECONDS = 600
 _RETRY_SECONDS = 3
-_INTERNAL = ("stamp", "stopped_early")
+_NOT_STARTED: NotStarted = {"state": "not started"}
 
 
-def collect(remote: Remote, wait: bool = False) -> dict[str, Any]:
-    if remote.check_mode:
-        return {"skipped": True, "msg": "Nothing is collected in check mode."}
+@dataclass(frozen=True)
+class _Fetched:
+    """A study that has been started, with all of its finished runs now on the controller."""
+
+    status: AgentStatus
+    summary: StudySummary
+
+
+def collect(remote: Remote, wait: bool = False) -> Collected:
+    remote.skip_in_check_mode("Nothing is collected in check mode.")
     before = _runs_here(remote)
+    keys = []
     try:
-        answer = _follow(remote) if wait else _fetch(remote, "export")
+        fetched = _follow(remote) if wait else _store(remote, _export(remote))
     except (FleetError, AnsibleError) as error:
         problem = str(error) if isinstance(error, FleetError) else unreachable(error)
         problems = [f"{problem} A running study goes on by itself: run the same command again to reattach."]
-        update_summary(remote, problems=problems)
-        keys = []
+        update_summary(remote, {"problems": problems})
     else:
-        problems = _problems(answer)
-        ran_to_its_end = "summary" in answer and not answer["status"]["stopped_early"]
-        keys = [item["key"] for item in answer["summary"]["planned"]] if ran_to_its_end else []
+        problems = _problems(fetched)
+        if fetched and not fetched.status["stopped_early"]:
+            keys = [planned["key"] for planned in fetched.summary["planned"]]
     return {"changed": _runs_here(remote) != before, "problems": problems, "keys": keys}
 
 
-def status(remote: Remote) -> dict[str, Any]:
+def show_status(remote: Remote) -> HostStatus:
+    progress: StudyProgress | NotStarted | Unreachable
     try:
-        progress = remote.agent("status", study=remote.study.study) or {"state": "not started"}
+        answer = remote.ask(STATUS({"study": remote.study.study}))
+        progress = answer or _NOT_STARTED
     except AnsibleError as error:
         progress = {"state": "unreachable", "problems": [unreachable(error)]}
-    remote.say(f"{PROGRESS_PREFIX}{remote.name}: {describe(progress)}")
-    return {"status": {"study": remote.study.study, **{key: progress[key] for key in progress if key not in _INTERNAL}}}
+    _say(remote, describe_progress(progress))
+    return {"study": remote.study.study, "progress": progress}
 
 
-def _follow(remote: Remote) -> dict[str, Any]:
-    playbook, stamp, lost_since, said = os.getppid(), None, None, set[str]()
+def _follow(remote: Remote) -> _Fetched | None:
+    playbook = os.getppid()
+    stamp = None
+    lost_since = None
+    said: set[str] = set()
     # A worker outlives a killed playbook, and must not go on watching.
     while os.getppid() == playbook:
         try:
-            answer = _fetch(remote, "watch", stamp=stamp, seconds=_WATCH_SECONDS)
+            fetched = _store(remote, _watch(remote, stamp))
         except (FleetError, AnsibleError):
             if lost_since is None:
-                remote.say(f"{PROGRESS_PREFIX}{remote.name}: lost contact, trying again")
-                stamp, lost_since = None, time.monotonic()
+                _say(remote, "lost contact, trying again")
+                stamp = None
+                lost_since = time.monotonic()
             if time.monotonic() - lost_since > remote.study.reconnect_timeout:
                 raise
             time.sleep(_RETRY_SECONDS)
             with contextlib.suppress(AnsibleError):
                 remote.reconnect()
             continue
-        progress = answer["status"]
-        if progress.get("stamp") != stamp or progress["state"] != "running":
-            remote.say(f"{PROGRESS_PREFIX}{remote.name}: {describe(progress)}")
-        if progress["state"] != "running":
-            return answer
-        stamp, lost_since = progress["stamp"], None
-        for failure in {_failure_text(failure) for failure in progress["failed"]} - said:
+        if fetched is None or fetched.status["state"] != "running":
+            _say(remote, describe_progress(fetched.status if fetched else _NOT_STARTED))
+            return fetched
+        if fetched.status["stamp"] != stamp:
+            _say(remote, describe_progress(fetched.status))
+        stamp = fetched.status["stamp"]
+        lost_since = None
+        for failure in set(map(describe_failed_run, fetched.status["failed"])) - said:
             remote.say("\n".join(f"{PROBLEM_PREFIX}{remote.name}: {line}" for line in failure.splitlines()))
             said.add(failure)
     os._exit(1)
 
 
-def _fetch(remote: Remote, command: str, **arguments: Any) -> dict[str, Any]:
-    answer = remote.agent(command, study=remote.study.study, have=_runs_here(remote), **arguments)
-    if answer is None or answer["summary"] is None:
-        return {"status": {"state": "not started"}}
-    _unpack(remote, base64.b64decode(answer["archive"]))
-    update_summary(remote, **answer["summary"], problems=answer["status"]["problems"])
-    return _fetch(remote, "export") if answer["more"] else answer
+def _say(remote: Remote, progress: str) -> None:
+    remote.say(f"{PROGRESS_PREFIX}{remote.name}: {progress}")
+
+
+def _export(remote: Remote) -> Export | None:
+    return remote.ask(EXPORT({"study": remote.study.study, "have": _runs_here(remote)}))
+
+
+def _watch(remote: Remote, stamp: str | None) -> Export | None:
+    return remote.ask(
+        WATCH({"study": remote.study.study, "have": _runs_here(remote), "stamp": stamp, "seconds": _WATCH_SECONDS})
+    )
+
+
+def _store(remote: Remote, batch: Export | None) -> _Fetched | None:
+    """Store this batch of runs and fetch the rest. None if the study has not been started."""
+    if batch is None or batch["summary"] is None or batch["status"]["state"] == "not started":
+        return None
+    _unpack(remote, base64.b64decode(batch["archive"]))
+    update_summary(remote, {**batch["summary"], "problems": batch["status"]["problems"]})
+    return _store(remote, _export(remote)) if batch["more"] else _Fetched(batch["status"], batch["summary"])
 
 
 def _unpack(remote: Remote, archive: bytes) -> None:
@@ -113,17 +150,12 @@ def _runs_here(remote: Remote) -> list[str]:
     return [folder.name for folder in run_folders(remote.folder / "runs")]
 
 
-def _problems(answer: dict[str, Any]) -> list[str]:
-    progress = answer["status"]
-    if progress["state"] == "not started":
+def _problems(fetched: _Fetched | None) -> list[str]:
+    if fetched is None:
         return ["This study has not been started on the host. Check fleet_study, or run site.yml."]
-    problems: list[str] = skipped_lines(answer["summary"]["skipped"]) + progress["problems"]
-    problems += map(_failure_text, progress["failed"])
-    if progress["state"] == "incomplete":
-        problems.append(f"{progress['total'] - progress['sound']} of {progress['total']} runs have no sound result.")
+    status = fetched.status
+    problems = skipped_lines(fetched.summary["skipped"]) + status["problems"]
+    problems += map(describe_failed_run, status["failed"])
+    if status["state"] == "incomplete":
+        problems.append(f"{status['total'] - status['sound']} of {status['total']} runs have no sound result.")
     return problems
-
-
-def _failure_text(failure: dict[str, Any]) -> str:
-    text = " ".join([f"{failure['run']} is invalid.", *failure["reasons"], failure["remedy"]]).strip()
-    return "\n    | ".join([text, *failure["log_lines"]])

@@ -1,49 +1,52 @@
-"""The end of a playbook: the report, and whether anything failed."""
+"""A host that fails goes on to the end of the playbook, so that the others do. There it fails, with its problems."""
 
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 from vllm_fleet.common.errors import FleetError
-from vllm_fleet.control.remote import Remote, plain
-from vllm_fleet.study.variables import load_study
+from vllm_fleet.contract.steps import (
+    BUILD_SUBSETS,
+    COLLECT,
+    FETCH_MODELS,
+    GIVE_UP,
+    LAUNCH_STUDY,
+    PREFLIGHT,
+    Done,
+    Problems,
+    Step,
+)
+from vllm_fleet.control.purposes import PURPOSES
+from vllm_fleet.control.remote import Remote
 
-_PRICE = "fleet_price_per_hour"
-
-
-def report(remote: Remote) -> dict[str, Any]:
-    """One report for each study among the play's hosts."""
-    if remote.check_mode:
-        return {"skipped": True, "msg": "No report is written in check mode."}
-    from vllm_fleet.report.write import write_report  # Every other step would pay for pandas and matplotlib.
-
-    hostvars = remote.task_vars["hostvars"]
-    studies = {
-        (checked := plain(hostvars[host]["checked"]))["folder"]: checked
-        for host in remote.task_vars["ansible_play_hosts"]
-    }
-    written = []
-    for folder, options in ((Path(name), options) for name, options in studies.items() if Path(name).is_dir()):
-        # Hosts outside this play's limit may have results in the same study.
-        priced = [
-            host for host in remote.task_vars["groups"]["all"] if (folder / host).is_dir() and _PRICE in hostvars[host]
-        ]
-        prices = {str(host): load_study({_PRICE: plain(hostvars[host][_PRICE])}).price_per_hour for host in priced}
-        summary = write_report(
-            [folder],
-            folder,
-            prices={host: price for host, price in prices.items() if price} or None,
-            **{name: options[name] for name in ("baseline", "slo", "target_rate")},
-        )
-        remote.say(f"{summary.headline}\n\nReport: {summary.path}")
-        written.append(summary)
-    return {
-        "changed": any(summary.changed for summary in written),
-        "reports": [{"path": str(summary.path), "headline": summary.headline} for summary in written],
-    }
+# The steps whose answers list problems, by name.
+CONCLUDED: dict[str, Step[Any]] = {
+    step.name: step for step in (PREFLIGHT, FETCH_MODELS, BUILD_SUBSETS, LAUNCH_STUDY, COLLECT)
+}
 
 
-def verdict(remote: Remote, outcomes: list[dict[str, Any]]) -> dict[str, Any]:
-    problems = list(dict.fromkeys(problem for outcome in outcomes for problem in outcome.get("problems", [])))
+def give_up(remote: Remote, purpose: str, task: str, result: Mapping[str, Any]) -> Problems:
+    """`result` is that of any Ansible task that failed."""
+    failed = [item for item in result.get("results", []) if item.get("failed")] or [result]
+    problems = [f"{task} failed. {item.get('msg', 'Run it again with -v.')}" for item in failed]
+    PURPOSES[purpose].note(remote, {"problems": problems})
+    return {"problems": problems}
+
+
+def conclude(remote: Remote, steps: list[str]) -> Done:
+    """Each of these steps must have answered, unless the host was given up before it: silence is no success."""
+    gave_up = remote.has_answered(GIVE_UP)
+    problems = []
+    for step in (CONCLUDED[name] for name in steps):
+        if gave_up and not remote.has_answered(step):
+            continue
+        answer = remote.answer_of(step)
+        if answer.get("failed"):
+            if not gave_up:
+                problems.append(answer["msg"])
+        elif not answer.get("skipped"):
+            problems += answer["problems"]
+    if gave_up:
+        problems += remote.answer_of(GIVE_UP)["problems"]
     if problems:
-        raise FleetError("\n".join(problems))
+        raise FleetError("\n".join(dict.fromkeys(problems)))
     return {}

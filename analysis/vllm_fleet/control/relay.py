@@ -5,79 +5,95 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-from vllm_fleet.common.downloads import fetch, fetch_model
-from vllm_fleet.common.errors import FleetError, hide
+from vllm_fleet.common.downloads import fetch
+from vllm_fleet.common.errors import FleetError
 from vllm_fleet.common.hashing import digest
-from vllm_fleet.common.hostpaths import MODEL_MARKER
-from vllm_fleet.control.host_secrets import secrets_of
-from vllm_fleet.control.modules import module_util
+from vllm_fleet.common.hostpaths import model_marker
+from vllm_fleet.common.secrets import hide
+from vllm_fleet.contract.facts import AbsentModel, FoundModel, ModelQuery
+from vllm_fleet.contract.plan import BuildPlan, Download, Missing, ModelDownload, SizedServing, SizedStudy, Upload
+from vllm_fleet.contract.steps import Relayed
+from vllm_fleet.control.gather_secrets import download_secrets
+from vllm_fleet.control.module_code import module_util
 from vllm_fleet.control.remote import Remote
 from vllm_fleet.control.wheelhouse import Wheelhouse
+from vllm_fleet.model_download import fetch_model
 from vllm_fleet.study.schema import Study
 
 
-def look_up_models(study: Study, queries: list[dict[str, Any]], found: dict[str, Any]) -> dict[str, Any]:
+def look_up_models(
+    study: Study, queries: list[ModelQuery], found: dict[str, FoundModel | AbsentModel]
+) -> dict[str, FoundModel | AbsentModel]:
     """Ask the hub about the models that the host does not have."""
-    secrets, models = secrets_of(study), module_util("fleet_models")
+    secrets = download_secrets(study)
     os.environ.update(secrets["download_env"])  # Each Ansible task has a process of its own.
-    absent = [
-        query | {"path": str(_model_folder(study, query))}
-        for query in queries
-        if found[query["name"]]["error"] and not query["id"].startswith("/")
-    ]
-    answers: dict[str, Any] = models.facts_of_models(absent, models.Hub(secrets["hf_token"]))
-    for answer in (answer for answer in answers.values() if answer["present"]):
-        answer |= {"present": False, "download_bytes": answer["weights_bytes"]}  # Here, but not on the host.
+    absent: list[ModelQuery] = []
+    for query in queries:
+        if found[query["name"]]["error"] and not query["id"].startswith("/"):
+            folder = _model_folder(study, query["path"])
+            absent.append({**query, "path": str(folder), "marker": str(model_marker(folder))})
+    models = module_util("fleet_models")
+    answers: dict[str, FoundModel | AbsentModel] = models.facts_of_models(absent, models.Hub(secrets["hf_token"]))
+    for answer in answers.values():
+        if answer["error"] is None and answer["present"]:  # Here, but not on the host.
+            answer["present"] = False
+            answer["download_bytes"] = answer["weights_bytes"]
     return found | answers
 
 
-def relay(remote: Remote, plan: dict[str, Any]) -> dict[str, Any]:
-    if not remote.study.closed_network or remote.check_mode:
-        return {"uploads": plan["missing"]["uploads"]}
-    secrets = secrets_of(remote.study)
+def relay(remote: Remote, plan: SizedStudy | SizedServing, missing: Missing) -> Relayed:
+    """All that is to be copied to the host. In an open network, that is only the user's own files."""
+    study = remote.study
+    if not study.closed_network or remote.check_mode:
+        return {"uploads": missing["uploads"]}
+    secrets = download_secrets(study)
     os.environ.update(secrets["download_env"])
     try:
-        copies = [*_wheels(remote.study, plan), *_files(remote.study, plan), *_models(remote.study, plan, secrets)]
+        copies = [
+            *_wheels(study, [plan["builds"][name] for name in missing["builds"]], missing),
+            *_files(study, [plan["downloads"][path] for path in missing["files"]]),
+            *_models(study, missing["models"], secrets["hf_token"]),
+        ]
     except FleetError as error:
         raise FleetError(hide(f"On the controller: {error}", secrets["hidden"])) from None
-    return {"uploads": plan["missing"]["uploads"] + [{"src": str(source), "dest": target} for source, target in copies]}
+    return {"uploads": missing["uploads"] + copies}
 
 
-def _wheels(study: Study, plan: dict[str, Any]) -> Iterator[tuple[Path, str]]:
-    machine = plan["client_host"] or plan["host"]
-    for build in (plan["builds"][name] for name in plan["missing"]["builds"]):
+def _wheels(study: Study, builds: list[BuildPlan], missing: Missing) -> Iterator[Upload]:
+    for build in builds:
         if build["wheelhouse"]:
+            assert missing["glibc"], "preflight refuses a wheel for a host without glibc"
             with _locked(_cache(study) / "wheels") as folder:
-                archive = Wheelhouse(folder, build, machine["architecture"], machine["glibc"]).archive()
-            yield archive, build["wheelhouse"]
+                archive = Wheelhouse(folder, build, missing["architecture"], missing["glibc"]).archive()
+            yield {"src": str(archive), "dest": build["wheelhouse"]}
 
 
-def _files(study: Study, plan: dict[str, Any]) -> Iterator[tuple[Path, str]]:
-    for item in (plan["downloads"][path] for path in plan["missing"]["files"]):
+def _files(study: Study, downloads: list[Download]) -> Iterator[Upload]:
+    for item in downloads:
         with _locked(_cache(study) / "files" / digest([item["url"], item["sha256"]])) as folder:
             if not (kept := folder / Path(item["path"]).name).exists():
                 fetch(item["url"], kept, item["sha256"])
-        yield kept, item["path"]
+        yield {"src": str(kept), "dest": item["path"]}
 
 
-def _models(study: Study, plan: dict[str, Any], secrets: dict[str, Any]) -> Iterator[tuple[Path, str]]:
-    for name, checksums in plan["missing"]["models"].items():
-        model = plan["models"][name] | {"checksums": checksums}
-        with _locked(_model_folder(study, model)) as folder:
-            if not (folder / MODEL_MARKER).exists():
-                fetch_model(model, str(folder), secrets["hf_token"])
-        # The marker goes last: it says that the copy is whole.
-        yield from ((folder / name, f"{model['path']}/{name}") for name in [*model["files"], MODEL_MARKER])
+def _models(study: Study, models: list[ModelDownload], token: str | None) -> Iterator[Upload]:
+    for model in models:
+        with _locked(_model_folder(study, model["path"])) as folder:
+            if not model_marker(folder).exists():
+                fetch_model(model, str(folder), token)
+        for name in model["files"]:
+            yield {"src": str(folder / name), "dest": f"{model['path']}/{name}"}
+        if model["whole"]:  # The marker goes last, because it says that the copy is whole.
+            yield {"src": str(model_marker(folder)), "dest": str(model_marker(model["path"]))}
 
 
 def _cache(study: Study) -> Path:
     return Path(study.cache_dir).expanduser().absolute()
 
 
-def _model_folder(study: Study, model: dict[str, Any]) -> Path:
-    return _cache(study) / "models" / Path(model["path"]).name
+def _model_folder(study: Study, on_host: str) -> Path:
+    return _cache(study) / "models" / Path(on_host).name
 
 
 @contextmanager

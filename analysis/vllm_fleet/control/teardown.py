@@ -1,21 +1,25 @@
 """Stops a study, and works out what teardown may remove."""
 
-from typing import Any
-
+from vllm_fleet.common.hostpaths import UNITS
+from vllm_fleet.contract.agent_commands import CANCEL, Changed
+from vllm_fleet.contract.steps import Removable
+from vllm_fleet.control.host_reading import read_installed
+from vllm_fleet.control.occupancy import active_study, break_claim
 from vllm_fleet.control.remote import Remote
 
 
-def cancel(remote: Remote) -> dict[str, Any]:
+def cancel_study(remote: Remote) -> Changed:
     if remote.check_mode:
-        return {"changed": bool((remote.agent("busy") or {}).get("active"))}
-    answer = remote.agent("cancel") or {"changed": False}
-    remote.module("fleet_claim", root=str(remote.paths.root), force=True)
-    return answer
+        return {"changed": active_study(remote) is not None}
+    cancelled = remote.ask(CANCEL({}))
+    break_claim(remote)
+    return cancelled or {"changed": False}
 
 
-def removable(remote: Remote) -> dict[str, Any]:
-    study, paths = remote.study, remote.paths
-    installed = remote.module("fleet_installed", root=str(paths.root), user=study.user)
+def find_removable(remote: Remote) -> Removable:
+    study = remote.study
+    paths = remote.paths
+    installed = read_installed(remote)
     folders = [
         paths.config,
         paths.builds,
@@ -26,7 +30,10 @@ def removable(remote: Remote) -> dict[str, Any]:
         paths.home,
         paths.scratch,
     ]
-    folders += [paths.studies] * study.remove_results + [paths.data] * study.remove_models
+    if study.remove_results:
+        folders.append(paths.studies)
+    if study.remove_models:
+        folders.append(paths.data)
     if study.remove_results and study.remove_models:
         folders.append(paths.marker)
     systemd = study.supervisor == "systemd"
@@ -35,5 +42,6 @@ def removable(remote: Remote) -> dict[str, Any]:
         "root": str(paths.root),
         "remove_root": installed["our_root"] and paths.marker in folders,
         "units": installed["units"] if systemd else [],
+        "units_folder": str(UNITS),
         "account": study.user if systemd and installed["account"] == "ours" else None,
     }

@@ -11,7 +11,7 @@ import tomllib
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 from urllib.parse import unquote, urlsplit
 
 from packaging import tags
@@ -21,7 +21,8 @@ from uv import find_uv_bin
 from vllm_fleet.common.downloads import fetch
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.common.hashing import digest, file_sha256
-from vllm_fleet.control.modules import module_util
+from vllm_fleet.contract.plan import BuildPlan
+from vllm_fleet.control.module_code import module_util
 from vllm_fleet.study.types import is_url
 
 # The manylinux_2_N platforms that uv can resolve for.
@@ -29,14 +30,24 @@ _UV_GLIBC_MINORS = (17, 28, *range(31, 41))
 _LEGACY_PLATFORMS = ("manylinux2014", "manylinux2010", "manylinux1")
 
 
+class _LockedWheel(TypedDict):
+    """An entry of uv's pylock.toml."""
+
+    url: str
+    hashes: dict[str, str]
+
+
 class Wheelhouse:
-    def __init__(self, cache: Path, build: dict[str, Any], architecture: str, glibc: str) -> None:
-        self.cache, self.build, self.architecture = cache, build, architecture
+    def __init__(self, cache: Path, build: BuildPlan, architecture: str, glibc: str) -> None:
+        self.cache = cache
+        self.build = build
+        self.architecture = architecture
         self.minor = max(minor for minor in _UV_GLIBC_MINORS if minor <= int(glibc.split(".")[1]))
 
     def archive(self) -> Path:
         venv = module_util("fleet_venv")
-        recipe = [self.build[key] for key in ("wheel", "sha256", "python", "torch_source", "pins")]
+        build = self.build
+        recipe = [build["wheel"], build["sha256"], build["python"], build["torch_source"], build["pins"]]
         archive = self.cache / f"{self.architecture}-{digest([recipe, self.minor, venv.UV])}.tar"
         if not archive.exists():
             with tempfile.TemporaryDirectory() as name:
@@ -48,7 +59,9 @@ class Wheelhouse:
         return archive
 
     def _vllm_wheel(self, scratch: Path) -> Path:
-        source, sha256 = self.build["wheel"], self.build["sha256"]
+        source = self.build["wheel"]
+        sha256 = self.build["sha256"]
+        assert source, "only a build with a wheel has a wheelhouse"
         if is_url(source):
             return self._keep(source, sha256)
         if source.endswith(".whl"):
@@ -59,7 +72,7 @@ class Wheelhouse:
             raise FleetError(f"{wheel} has the checksum {actual}, not {sha256}. Correct fleet_vllm_sha256.")
         return wheel
 
-    def _download(self, *arguments: Any) -> list[Path]:
+    def _download(self, *arguments: str | Path) -> list[Path]:
         target = [f"--python-version={self.build['python']}", f"--python-platform={self._platform}"]
         argv = [find_uv_bin(), "pip", "compile", "--quiet", "--only-binary=:all:", "--format=pylock.toml"]
         argv += [f"--python={sys.executable}"]
@@ -78,7 +91,7 @@ class Wheelhouse:
     def _platform(self) -> str:
         return f"{self.architecture}-manylinux_2_{self.minor}"
 
-    def _best(self, wheels: list[dict[str, Any]]) -> dict[str, Any]:
+    def _best(self, wheels: list[_LockedWheel]) -> _LockedWheel:
         python = tuple(map(int, self.build["python"].split(".")))
         name = "cp{}{}".format(*python)
         systems = [*(f"manylinux_2_{minor}" for minor in range(self.minor, 4, -1)), *_LEGACY_PLATFORMS, "linux"]
@@ -119,7 +132,8 @@ def _metadata(wheel: Path) -> str:
 def _pack(archive: Path, wheels: list[Path], uv: Path) -> None:
     pins = ("{}=={}".format(*parse_wheel_filename(wheel.name)[:2]) for wheel in wheels)
     locked = "".join(f"{pin} --hash=sha256:{file_sha256(wheel)}\n" for pin, wheel in zip(pins, wheels, strict=True))
-    partial, entry = archive.with_suffix(".partial"), tarfile.TarInfo("locked.txt")
+    partial = archive.with_suffix(".partial")
+    entry = tarfile.TarInfo("locked.txt")
     entry.size = len(locked)
     with tarfile.open(partial, "w", dereference=True) as tar:
         tar.addfile(entry, io.BytesIO(locked.encode()))

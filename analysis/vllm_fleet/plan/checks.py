@@ -1,10 +1,10 @@
 """What would stop a whole host, found before anything is installed."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.common.hostpaths import HostPaths
+from vllm_fleet.contract.facts import HostFacts, Installed
 from vllm_fleet.plan.distro import interpreter_for, os_packages, package_manager
 from vllm_fleet.study.builds import Build
 from vllm_fleet.study.schema import Study
@@ -14,6 +14,7 @@ _HIDDEN_FROM_SERVERS = ("/root/", "/tmp/", "/var/tmp/")
 
 
 def paths_to_probe(study: Study) -> list[str]:
+    """The paths on the host that the variables name, and that must exist there."""
     venvs = [build for build in study.builds.values() if not build.image]
     named = [path for build in venvs for path in (build.interpreter, build.venv) if path]
     if all(build.client_only for build in venvs):
@@ -23,7 +24,7 @@ def paths_to_probe(study: Study) -> list[str]:
     return named + [name for layer in layers if layer.preload != "auto" for name in layer.preload if "/" in name]
 
 
-def setup_problems(study: Study, facts: dict[str, Any], installed: dict[str, Any], paths: HostPaths) -> Iterator[str]:
+def setup_problems(study: Study, facts: HostFacts, installed: Installed, paths: HostPaths) -> Iterator[str]:
     if study.supervisor == "systemd":
         if not facts["systemd"]:
             yield "systemd does not run this host. Set fleet_supervisor to process."
@@ -48,7 +49,7 @@ def setup_problems(study: Study, facts: dict[str, Any], installed: dict[str, Any
             yield str(error)
 
 
-def _build_problems(build: Build, study: Study, facts: dict[str, Any]) -> Iterator[str]:
+def _build_problems(build: Build, study: Study, facts: HostFacts) -> Iterator[str]:
     engine = study.container_engine
     if build.image and engine not in facts["engines"] and engine not in os_packages(study, facts):
         yield f"There is no {engine} on this host. Install it, or change fleet_container_engine."

@@ -1,50 +1,122 @@
-"""The servers that stay running: their share of the host, their address, and the gate before them."""
+"""The plan of the servers that stay running: their share of the host, their address, and the gate before them."""
 
-from typing import Any
+from collections.abc import Mapping
 
+from vllm_fleet.common.errors import FleetError
 from vllm_fleet.common.hostpaths import HostPaths
-from vllm_fleet.plan.server_command import server_argv
-from vllm_fleet.plan.sized_servers import Sized, size_servers
-from vllm_fleet.sizing.host import Host
-from vllm_fleet.sizing.problems import memory_now_problems
+from vllm_fleet.contract.facts import HostFacts, Installed, Proof
+from vllm_fleet.contract.plan import ServedServerPlan, ServingAssessment, ServingPlan, SizedServing
+from vllm_fleet.contract.record import HostRecord
+from vllm_fleet.kinds import CLIENT_KINDS, DEFAULT_KIND
+from vllm_fleet.plan.checks import setup_problems
+from vllm_fleet.plan.installs import installed_builds
+from vllm_fleet.plan.missing import missing_from_host
+from vllm_fleet.plan.server_command import with_preloads
+from vllm_fleet.plan.sized_servers import FittedServer, SizedServers, size_servers
+from vllm_fleet.plan.software import Software
+from vllm_fleet.plan.units import unit_to_serve
+from vllm_fleet.sizing.host import Host, host_from_facts
+from vllm_fleet.sizing.problems import host_problems, memory_now_problems
 from vllm_fleet.sizing.sharing import memory_sum_problems, share_cores
 from vllm_fleet.study.schema import Study
 from vllm_fleet.study.servers import expand_servers, served_ports
 
+# Units that are installed on hosts name it, so it must stay where it is.
 _GATE = "vllm_fleet.gate.RequireKey"
 
 
-def size_services(study: Study, host: Host, facts: dict[str, Any], serving: bool) -> tuple[Sized, list[str]]:
-    """With the problems that stop them all: a host serves everything that was asked for, or changes nothing."""
+def assess_serving(
+    name: str, study: Study, facts: HostFacts, installed: Installed, paths: HostPaths
+) -> ServingAssessment:
+    """A host serves everything that was asked for, or changes nothing: so no server is ever skipped."""
+    host = host_from_facts(facts)
+    sized = _size_shares(study, host, facts)
+    problems = list(setup_problems(study, facts, installed, paths))
+    problems += _sharing_problems(study, host, facts, sized, is_serving=bool(installed["serving_ports"]))
+    described: HostRecord = {"name": name, **host.describe()}
+    plan = missing = None
+    try:
+        plan = _plan(study, facts, sized, described, paths)
+        missing = missing_from_host(plan, study, facts, installed)
+    except FleetError as error:
+        problems.append(str(error))
+    problems += host_problems(
+        facts,
+        disk_bytes_needed=missing["disk_bytes"] if missing else 0,
+        ranks=sum(each.ranks for each in sized.fitted),
+        ports=[port for port in served_ports(study).values() if port not in installed["serving_ports"]],
+    )
+    return {
+        "host": described,
+        "problems": list(dict.fromkeys(problems)),
+        "skipped": [],
+        "warnings": sized.warnings,
+        "plan": plan,
+        "missing": missing,
+    }
+
+
+def complete_serving(plan: SizedServing, proofs: Mapping[str, Proof]) -> ServingPlan:
+    """Add what only installed builds can tell, and a unit for each server."""
+    servers = {name: with_preloads(server, proofs[server["build"]]) for name, server in plan["servers"].items()}
+    units = {name: unit_to_serve(plan, server, proofs[server["build"]]["image"]) for name, server in servers.items()}
+    return {**plan, "builds": installed_builds(plan["builds"], proofs), "servers": servers, "units": units}
+
+
+def _size_shares(study: Study, host: Host, facts: HostFacts) -> SizedServers:
     known = {server.name: server for server in expand_servers(study)}
     servers = [known[name] for name in served_ports(study)]
     cores = {name: service.cores for name, service in study.serve.items() if service and service.cores}
     shares = share_cores(host, {server.name: server.settings for server in servers}, cores)
     sized = size_servers(study, [(server, shares[server.name]) for server in servers], facts, check_free=False)
-    problems = [f"{each['server']} cannot be served. {reason}" for each in sized.skipped for reason in each["reasons"]]
-    sized.skipped = []
-    if not problems and len(sized.layouts) < len(servers):
-        problems.append("fleet_only_precisions leaves out a server that is to be served. Remove it.")
     if any(share != host for share in shares.values()):
-        sized.warnings.append("A server has only part of this host, so a study of the whole host overstates it.")
-    layouts = {server.name: layout for server, layout in sized.layouts}
-    # Servers of ours that run now will give their memory up.
-    now = [] if serving else memory_now_problems(facts, *layouts.values())
-    return sized, problems + (memory_sum_problems(host, layouts) or now)
+        sized.warn("A server has only part of this host, so a study of the whole host overstates it.")
+    return sized
 
 
-def as_service(
-    server: dict[str, Any], study: Study, build: dict[str, Any], model: dict[str, Any], paths: HostPaths
-) -> dict[str, Any]:
-    port, listen = served_ports(study)[server["name"]], study.listen
-    argv, env = server_argv(server["settings"], build, model, port, str(listen)), dict(server["env"])
+def _sharing_problems(study: Study, host: Host, facts: HostFacts, sized: SizedServers, is_serving: bool) -> list[str]:
+    problems = [f"{each['server']} cannot be served. {reason}" for each in sized.skipped for reason in each["reasons"]]
+    if not problems and len(sized.fitted) < len(served_ports(study)):
+        problems.append("fleet_only_precisions leaves out a server that is to be served. Remove it.")
+    layouts = {each.server.name: each.layout for each in sized.fitted}
+    if too_large := memory_sum_problems(host, layouts):
+        problems += too_large
+    elif not is_serving:  # Servers of ours that run now will give their memory up.
+        problems += memory_now_problems(facts, *layouts.values())
+    return problems
+
+
+def _plan(study: Study, facts: HostFacts, sized: SizedServers, host: HostRecord, paths: HostPaths) -> SizedServing:
+    software = Software(study, facts, sized, paths)
+    return {
+        **software.provisioning(host),
+        "builds": software.builds,
+        "servers": {each.server.name: _served(each, study, software) for each in sized.fitted},
+        "on_network": not study.listen.is_loopback,
+    }
+
+
+def _served(fitted: FittedServer, study: Study, software: Software) -> ServedServerPlan:
+    port = served_ports(study)[fitted.server.name]
+    server = software.own_server(fitted, port)
+    argv = software.command(fitted).serve_argv(port, str(study.listen))
+    env = server["env"]
     if study.key:
         argv += ["--middleware", _GATE]
-        env["PYTHONPATH"] = ":".join(filter(None, [str(paths.agent_archive), env.get("PYTHONPATH")]))
-    reached_at = str(listen) if not listen.is_unspecified else "127.0.0.1" if listen.version == 4 else "::1"
-    return server | {
-        "url": f"http://{reached_at if listen.version == 4 else f'[{reached_at}]'}:{port}",
+        env["PYTHONPATH"] = ":".join(filter(None, [str(software.paths.agent_archive), env.get("PYTHONPATH")]))
+    kinds = (each.kind for each in fitted.server.workloads.values() if each.kind in CLIENT_KINDS)
+    return {
+        **server,
+        "url": f"http://{_reached_at(study)}:{port}",
         "port": port,
         "argv": argv,
         "env": env,
+        "kind": next(kinds, DEFAULT_KIND.name),
     }
+
+
+def _reached_at(study: Study) -> str:
+    """The address in a URL by which the host reaches its own servers."""
+    if study.listen.version == 4:
+        return "127.0.0.1" if study.listen.is_unspecified else str(study.listen)
+    return "[::1]" if study.listen.is_unspecified else f"[{study.listen}]"

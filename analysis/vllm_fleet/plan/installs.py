@@ -1,21 +1,26 @@
 """What to install for each build."""
 
-from typing import Any
+from collections.abc import Mapping
 
 from vllm_fleet.common.hashing import digest
+from vllm_fleet.common.secrets import conceal_variables
+from vllm_fleet.contract.facts import HostFacts, Proof
+from vllm_fleet.contract.plan import BuildPlan, BuildRecipe, InstalledBuild
 from vllm_fleet.plan.distro import interpreter_for
-from vllm_fleet.plan.staging import Staging, controller_file
+from vllm_fleet.plan.staging import Staging
 from vllm_fleet.study.builds import Build
+from vllm_fleet.study.controller_files import controller_file
 from vllm_fleet.study.pins import read_pins
 from vllm_fleet.study.schema import Study
 from vllm_fleet.study.types import is_url
 from vllm_fleet.upstream.wheels import official_image, wheel_for
 
 
-def plan_build(name: str, study: Study, facts: dict[str, Any], files: Staging) -> dict[str, Any]:
-    build, architecture = study.builds[name], facts["architecture"]
-    wheel, sha256, download_bytes = _wheel(build, name, architecture, None if study.closed_network else files)
-    install = {
+def plan_build(name: str, study: Study, facts: HostFacts, staging: Staging) -> BuildPlan:
+    build = study.builds[name]
+    architecture = facts["architecture"]
+    wheel, sha256, download_bytes = _wheel(build, name, architecture, None if study.closed_network else staging)
+    recipe: BuildRecipe = {
         "version": build.version,
         "wheel": wheel,
         "sha256": sha256,
@@ -27,31 +32,50 @@ def plan_build(name: str, study: Study, facts: dict[str, Any], files: Staging) -
         "image": official_image(build.version, architecture) if build.image == "official" else build.image,
         "engine": study.container_engine if build.image else None,
     }
-    folder = files.paths.builds / f"{build.version}-{digest([install, build.venv])}"
+    folder = staging.paths.builds / f"{build.version}-{digest([recipe, build.venv])}"
     return {
+        **recipe,
+        "environment": conceal_variables(build.environment),
         "name": name,
         "source": build.origin,
         "folder": str(folder),
         "venv": None if build.image else (build.venv or str(folder / "venv")).rstrip("/"),
         "wheelhouse": str(folder / "wheels.tar") if wheel and study.closed_network else None,
         "download_bytes": download_bytes,
-        **install,
     }
 
 
-def expected_proof(build: dict[str, Any]) -> dict[str, Any]:
-    libraries = {"tcmalloc": "libtcmalloc_minimal.so.4", "iomp": f"{build['venv'] or ''}/lib/libiomp5.so"}
-    image = {"id": build["image"], "account": "UID:GID", "preload": ""} if build["image"] else None
-    return {"python": build["python"], "packages": {}, "libraries": libraries, "image": image}
+def expected_proofs(builds: Mapping[str, BuildPlan]) -> dict[str, Proof]:
+    """Stand-ins for the proofs of builds that are not installed yet, to show what would run."""
+    proofs: dict[str, Proof] = {}
+    for name, build in builds.items():
+        proofs[name] = {
+            "python": build["python"],
+            "packages": {},
+            "libraries": {"tcmalloc": "libtcmalloc_minimal.so.4", "iomp": f"{build['venv'] or ''}/lib/libiomp5.so"},
+            "image": {"id": build["image"], "account": "UID:GID", "preload": ""} if build["image"] else None,
+        }
+    return proofs
 
 
-def _wheel(build: Build, name: str, architecture: str, files: Staging | None) -> tuple[str | None, str | None, int]:
-    """Without `files`, a wheel of the user's stays on the controller, to travel with its requirements."""
+def installed_builds(builds: Mapping[str, BuildPlan], proofs: Mapping[str, Proof]) -> dict[str, InstalledBuild]:
+    """Each build with what only its installation can tell: its packages, and its image's id."""
+    installed: dict[str, InstalledBuild] = {}
+    for name, build in builds.items():
+        proof = proofs[name]
+        installed[name] = {**build, "installed": {"python": proof["python"], "packages": proof["packages"]}}
+        if proof["image"]:
+            installed[name]["sha256"] = proof["image"]["id"].removeprefix("sha256:")
+    return installed
+
+
+def _wheel(build: Build, name: str, architecture: str, staging: Staging | None) -> tuple[str | None, str | None, int]:
+    """Without `staging`, a wheel of the user's stays on the controller, to travel with its requirements."""
     if not build.installs_wheel:
         return None, None, 0
     if build.origin != "custom":
         wheel = wheel_for(build.source, build.version, architecture)
         return wheel.requirement, build.sha256 or wheel.sha256, wheel.download_bytes
-    if is_url(build.source) or files is None:
+    if is_url(build.source) or staging is None:
         return build.source, build.sha256, 0
-    return files.stage(build.source, build.sha256, build.wheel_name, f"fleet_builds.{name}.source"), build.sha256, 0
+    return staging.stage(build.source, build.sha256, build.wheel_name, f"fleet_builds.{name}.source"), build.sha256, 0

@@ -1,45 +1,81 @@
-"""What a host still lacks for its plan. This changes as provisioning goes on, so the agent's copy has none of it."""
+"""What a host still lacks for its plan."""
 
-from typing import Any
+from collections.abc import Iterable
 
+from vllm_fleet.common.hostpaths import BUILD_PROOF, HostPaths
+from vllm_fleet.contract.facts import FoundModel, HostFacts, Installed
+from vllm_fleet.contract.plan import Missing, ModelDownload, SizedServing, SizedStudy
+from vllm_fleet.plan.models import found_model, model_folder
 from vllm_fleet.sizing.host import GIB
+from vllm_fleet.study.schema import Study
 from vllm_fleet.study.workloads import SHAREGPT_URL
 
 # Estimates of a build's (download, size on disk) beyond its wheel. PyPI's torch brings CUDA libraries along.
 _BUILD_BYTES = {"cpu": (GIB // 2, 3 * GIB), "pypi": (3 * GIB, 7 * GIB)}
 _IMAGE_DOWNLOAD_BYTES = 2 * GIB  # It lands in the engine's storage, which may be another disk.
 _SHAREGPT_BYTES = 673 * 10**6
-_WRITABLE_BY_FOLDER = {"config": False, "staged": False, "data": False, "home": True, "models": True, "scratch": True}
 
 
-def missing_from_host(plan: dict[str, Any], facts: dict[str, Any], installed: dict[str, Any]) -> dict[str, Any]:
+def missing_from_host(
+    plan: SizedStudy | SizedServing,
+    study: Study,
+    facts: HostFacts,
+    installed: Installed,
+    tokenizers: Iterable[str] = (),
+) -> Missing:
+    """`tokenizers` are models of which the tokenizer is needed, whether or not they are run."""
+    paths = HostPaths(plan["paths"]["root"])
     present = set(installed["present"])
-    builds = [name for name, build in plan["builds"].items() if f"{build['folder']}/build.json" not in present]
-    models = [name for name in plan["models"] if not facts["models"][name]["present"]]
+    builds = [build for build in plan["builds"].values() if f"{build['folder']}/{BUILD_PROOF}" not in present]
     files = [path for path in plan["downloads"] if path not in present]
-    download = sum({plan["models"][name]["path"]: facts["models"][name]["download_bytes"] for name in models}.values())
-    download += sum(_SHAREGPT_BYTES for path in files if plan["downloads"][path]["url"] == SHAREGPT_URL)
-    disk = download
-    for build in (plan["builds"][name] for name in builds):
-        download += _IMAGE_DOWNLOAD_BYTES if build["image"] else 0
+    needed = {name: found_model(name, study, facts) for name in (*plan["models"], *tokenizers)}
+    models = [
+        _download(name, study, found, paths, whole=name in plan["models"])
+        for name, found in needed.items()
+        if not found["present"]
+    ]
+
+    by_folder = {model["path"]: needed[model["name"]]["download_bytes"] for model in models if model["whole"]}
+    download_bytes = sum(by_folder.values())
+    download_bytes += sum(_SHAREGPT_BYTES for path in files if plan["downloads"][path]["url"] == SHAREGPT_URL)
+    disk_bytes = download_bytes
+    for build in builds:
+        if build["image"]:
+            download_bytes += _IMAGE_DOWNLOAD_BYTES
         if build["wheel"]:
-            download += build["download_bytes"] + _BUILD_BYTES[build["torch_source"]][0]
-            disk += _BUILD_BYTES[build["torch_source"]][1]
+            download_bytes += build["download_bytes"] + _BUILD_BYTES[build["torch_source"]][0]
+            disk_bytes += _BUILD_BYTES[build["torch_source"]][1]
+
     new_account = plan["systemd"] and installed["account"] == "absent"
+    writable = (paths.home, paths.models, paths.scratch)
     return {
         "account": new_account,
         # A new account must come to own the folders that teardown kept.
         "folders": [
-            {"path": plan["paths"][name], "writable": writable}
-            for name, writable in _WRITABLE_BY_FOLDER.items()
-            if new_account or plan["paths"][name] not in present
+            {"path": str(folder), "writable": folder in writable}
+            for folder in (paths.config, paths.staged, paths.data, *writable)
+            if new_account or str(folder) not in present
         ],
         # Their paths hold their checksums.
         "uploads": [upload for upload in plan["uploads"] if upload["dest"] not in present],
         "packages": installed["missing_packages"],
-        "builds": builds,
-        "models": {name: facts["models"][name]["checksums"] for name in models},
+        "builds": [build["name"] for build in builds],
+        "models": models,
         "files": files,
-        "download_bytes": download,
-        "disk_bytes": disk,
+        "download_bytes": download_bytes,
+        "disk_bytes": disk_bytes,
+        "architecture": facts["architecture"],
+        "glibc": facts["glibc"],
+    }
+
+
+def _download(name: str, study: Study, found: FoundModel, paths: HostPaths, whole: bool) -> ModelDownload:
+    return {
+        "name": name,
+        "id": study.models[name].id,
+        "revision": found["revision"],
+        "path": model_folder(name, study, paths),
+        "files": found["files"] if whole else found["tokenizer_files"],
+        "checksums": found["checksums"],
+        "whole": whole,
     }

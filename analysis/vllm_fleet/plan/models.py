@@ -1,36 +1,75 @@
 """Where each model lives on a host, and what preflight learnt about it."""
 
-from typing import Any
-
+from vllm_fleet.common.errors import FleetError
 from vllm_fleet.common.hashing import digest
-from vllm_fleet.common.hostpaths import HostPaths
+from vllm_fleet.common.hostpaths import HostPaths, model_marker
+from vllm_fleet.contract.facts import FoundModel, HostFacts, ModelQuery
+from vllm_fleet.contract.plan import ModelPlan
 from vllm_fleet.plan.staging import Staging
 from vllm_fleet.sizing.model import ModelShape
+from vllm_fleet.sizing.problems import model_problems
 from vllm_fleet.study.schema import Study
+from vllm_fleet.study.servers import chosen_models, family_members
 
 
-def model_query(name: str, study: Study, paths: HostPaths) -> dict[str, Any]:
-    """What preflight asks a host about a model. For a server that runs elsewhere, only the tokenizer is needed."""
-    model, weights = study.models[name], not study.url
-    folder = f"{model.id.replace('/', '--')}-{digest([model.id, model.revision])[:6]}{'' if weights else '-tokenizer'}"
-    path = model.id if model.id.startswith("/") else str(paths.models / folder)
-    return {"name": name, "id": model.id, "revision": model.revision, "path": path, "weights": weights}
+def model_queries(study: Study, paths: HostPaths) -> list[ModelQuery]:
+    """What preflight asks a host: about the chosen models, and about those whose tokenizer may pick their prompts."""
+    names = list(chosen_models(study))
+    if any(workload.dataset != "random" for workload in study.workloads.values()):
+        names += [member for name in names for member in family_members(study, study.family_of(name))]
+    queries: list[ModelQuery] = []
+    for name in dict.fromkeys(names):
+        folder = model_folder(name, study, paths)
+        queries.append(
+            {
+                "name": name,
+                "id": study.models[name].id,
+                "revision": study.models[name].revision,
+                "path": folder,
+                "marker": str(model_marker(folder)),
+                "weights": not study.url,  # For a server that runs elsewhere, only the tokenizer is needed.
+            }
+        )
+    return queries
 
 
-def plan_model(name: str, study: Study, found: dict[str, Any], files: Staging) -> dict[str, Any]:
-    model, shape = study.models[name], ModelShape(found["config"], found["weights_bytes"])
+def model_folder(name: str, study: Study, paths: HostPaths) -> str:
+    model = study.models[name]
+    if model.id.startswith("/"):
+        return model.id
+    folder = f"{model.id.replace('/', '--')}-{digest([model.id, model.revision])[:6]}"
+    return str(paths.models / (f"{folder}-tokenizer" if study.url else folder))
+
+
+def found_model(name: str, study: Study, facts: HostFacts) -> FoundModel:
+    """What the host or the hub said of it. Raises FleetError if neither has it."""
+    lookup = facts["models"][name]
+    if lookup["error"] is not None:
+        raise FleetError(" ".join(model_problems(study.models[name].id, lookup["error"])))
+    return lookup
+
+
+def shape_of(found: FoundModel) -> ModelShape:
+    return ModelShape(found["config"], found["weights_bytes"])
+
+
+def plan_model(name: str, study: Study, facts: HostFacts, staging: Staging) -> ModelPlan:
+    model = study.models[name]
+    found = found_model(name, study, facts)
+    shape = shape_of(found)
     vocabulary = None
     if shape.model_type == "gpt_oss" and not study.url:
-        vocabulary = files.stage(study.vocabulary, study.vocabulary_sha256, "o200k_base.tiktoken", "fleet_vocabulary")
+        vocabulary = staging.stage(study.vocabulary, study.vocabulary_sha256, "o200k_base.tiktoken", "fleet_vocabulary")
     return {
         "name": name,
         "id": model.id,
-        "family": model.family or name,
+        "family": study.family_of(name),
         "precision": model.precision or (None if study.url else shape.precision),
         "served_name": model.served_name or model.id,
-        "path": model_query(name, study, files.paths)["path"],
+        "path": model_folder(name, study, staging.paths),
         "local": model.id.startswith("/"),
         "vocabulary": vocabulary,
         "vocab_size": shape.number("vocab_size"),
-        **{key: found[key] for key in ("revision", "files")},
+        "revision": found["revision"],
+        "files": found["files"],
     }

@@ -2,82 +2,106 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
-from vllm_fleet.common.hostpaths import HostPaths
-from vllm_fleet.plan.server_command import server_argv, server_env
+from vllm_fleet.contract.facts import HostFacts
+from vllm_fleet.contract.plan import SkippedServer
+from vllm_fleet.plan.models import shape_of
 from vllm_fleet.sizing.candidate import Demand
 from vllm_fleet.sizing.host import Host
 from vllm_fleet.sizing.layout import Layout, size_server
 from vllm_fleet.sizing.model import ModelShape
 from vllm_fleet.sizing.problems import memory_now_problems, model_problems, removed_in, removed_settings
-from vllm_fleet.study.knobs import without_flag
 from vllm_fleet.study.schema import Study
 from vllm_fleet.study.servers import Server
 from vllm_fleet.study.settings import Settings
+from vllm_fleet.study.suite import read_suite
 from vllm_fleet.study.workloads import Workload
+from vllm_fleet.upstream.flags import without_flag
 
-# Room for a chat template's system prompt, which the prompt lengths do not count.
-_TEMPLATE_TOKENS = 128
+
+@dataclass(frozen=True)
+class FittedServer:
+    server: Server
+    layout: Layout
+
+    @property
+    def ranks(self) -> int:
+        return self.layout.tensor_parallel_size * self.layout.data_parallel_size
+
+    @property
+    def settings(self) -> Settings:
+        """As sized, and with secrets concealed."""
+        return self.layout.applied_to(self.server.settings).concealed()
 
 
 @dataclass
-class Sized:
-    layouts: list[tuple[Server, Layout]] = field(default_factory=list)
-    elsewhere: list[Server] = field(default_factory=list)  # Behind fleet_url, so there is nothing to size.
-    skipped: list[dict[str, Any]] = field(default_factory=list)
+class SizedServers:
+    fitted: list[FittedServer] = field(default_factory=list)
+    at_url: list[Server] = field(default_factory=list)  # Behind fleet_url, so there is nothing to size.
+    skipped: list[SkippedServer] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     @property
     def servers(self) -> list[Server]:
-        return [*(server for server, _ in self.layouts), *self.elsewhere]
+        return [*(each.server for each in self.fitted), *self.at_url]
 
     def skip(self, server: Server, reasons: list[str]) -> None:
         self.skipped.append({"server": server.name, "model": server.model, "reasons": reasons})
+
+    def warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
 
 
 def demand_of(workloads: Iterable[Workload]) -> Demand:
     listed = list(workloads)
     return Demand(
-        max_tokens=max(each.longest_exchange + (each.dataset != "random") * _TEMPLATE_TOKENS for each in listed),
+        max_tokens=max(each.context_tokens for each in listed),
         concurrency=max(each.most_in_flight for each in listed),
     )
 
 
-def size_servers(study: Study, placed: Iterable[tuple[Server, Host]], facts: dict[str, Any], check_free: bool) -> Sized:
+def size_servers(
+    study: Study, placed: Iterable[tuple[Server, Host]], facts: HostFacts, check_free: bool
+) -> SizedServers:
     """With `check_free`, each must also fit in the memory that is free now."""
-    sized = Sized()
+    sized = SizedServers(warnings=read_suite(study.suite).warnings if study.suite else [])
     for server, host in placed:
-        model, found = study.models[server.model], facts["models"][server.model]
-        if reasons := model_problems(model.id, found):
-            sized.skip(server, reasons)
+        model = study.models[server.model]
+        lookup = facts["models"][server.model]
+        if lookup["error"] is not None:
+            sized.skip(server, model_problems(model.id, lookup["error"]))
             continue
         if study.url:
-            sized.elsewhere.append(server)
+            sized.at_url.append(server)
             continue
         build = study.builds[server.build]
         if study.suite:
-            server = _without_removed(server, build.version, sized.warnings)
-        shape, settings = ModelShape(found["config"], found["weights_bytes"]), server.settings
+            server = _without_removed(server, build.version, sized)
+        shape = shape_of(lookup)
         layout = layout_of(server, host, shape)
         if not _is_wanted(study, model.precision or shape.precision, layout.dtype):
             continue
-        reasons = layout.problems + (memory_now_problems(facts, layout) if check_free else [])
-        reasons += removed_settings(build.version, settings.extra_args, settings.extra_env)
+        reasons = list(layout.problems)
+        if check_free:
+            reasons += memory_now_problems(facts, layout)
+        reasons += removed_settings(build.version, server.settings.extra_args, server.settings.extra_env)
         if study.supervisor == "process" and not build.image and _compiles(server) and not facts["has_compiler"]:
             reasons.append("vLLM compiles code as it runs, and there is no g++. Install it.")
         if reasons:
             sized.skip(server, reasons)
         else:
-            sized.layouts.append((server, layout))
+            sized.fitted.append(FittedServer(server, layout))
     return sized
 
 
 def layout_of(server: Server, host: Host, shape: ModelShape) -> Layout:
-    settings, demand = server.settings, demand_of(server.workloads.values())
-    if all(workload.kind == "serve" for workload in server.workloads.values()):
+    """One layout that suits all of the server's workloads."""
+    settings = server.settings
+    demand = demand_of(server.workloads.values())
+    why = next((each.rules.why_one_copy for each in server.workloads.values() if each.rules.why_one_copy), None)
+    if why is None:
         return size_server(host, shape, settings, demand)
-    why = "vllm bench throughput runs only one copy of a model"
     if settings.data_parallel_size not in ("auto", 1):
         problems = [f"{why}. Set fleet_data_parallel_size to auto."]
         return replace(size_server(host, shape, settings, demand), fits=False, problems=problems)
@@ -85,54 +109,26 @@ def layout_of(server: Server, host: Host, shape: ModelShape) -> Layout:
     return replace(layout, reasons=layout.reasons | {"data_parallel_size": why})
 
 
-def plan_server(
-    server: Server, layout: Layout, build: dict[str, Any], model: dict[str, Any], port: int, paths: HostPaths
-) -> dict[str, Any]:
-    chosen = {name: getattr(layout, name) for name in Settings.model_fields if hasattr(layout, name)}
-    settings = server.settings.model_dump() | chosen
-    return plan_server_at(server, f"http://127.0.0.1:{port}") | {
-        "build": server.build,
-        "settings": settings,
-        "reasons": layout.reasons,
-        "warnings": layout.warnings,
-        "client_cpus": layout.client_cpus,
-        "preload_is_set": server.settings.preload != "auto",
-        "argv": server_argv(settings, build, model, port),
-        "env": server_env(settings, build, model, paths),
-    }
-
-
-def plan_server_at(server: Server, url: str) -> dict[str, Any]:
-    """What is known of any server, even of one that somebody else started."""
-    return {
-        "name": server.name,
-        "model": server.model,
-        "variant": server.variant,
-        "url": url.rstrip("/").removesuffix("/v1"),
-        "workloads": list(server.workloads),
-        "needs_chat": any(workload.dataset != "random" for workload in server.workloads.values()),
-        "trust_remote_code": "--trust-remote-code" in server.settings.extra_args,
-        "reasons": {},
-        "warnings": [],
-        **dict.fromkeys(("build", "settings", "client_cpus", "argv", "env")),
-    }
-
-
-def _without_removed(server: Server, version: str, warnings: list[str]) -> Server:
+def _without_removed(server: Server, version: str, sized: SizedServers) -> Server:
     """The suite's files outlive settings. They are not the user's to correct, so this warns and goes on."""
-    args, env = server.settings.extra_args, server.settings.extra_env
+    args = server.settings.extra_args
+    env = dict(server.settings.extra_env)
     for name, sentence in removed_in(version, args, env).items():
-        args, env = without_flag(args, name), {key: value for key, value in env.items() if key != name}
-        warnings.append(f"{sentence} It is left out.")
+        args = without_flag(args, name)
+        env.pop(name, None)
+        sized.warn(f"{sentence} It is left out.")
     return replace(server, settings=server.settings.model_copy(update={"extra_args": args, "extra_env": env}))
 
 
 def _compiles(server: Server) -> bool:
     """Even an eager server compiles its sampler, unless every request is greedy."""
-    return not server.settings.enforce_eager or any(each.temperature != 0 for each in server.workloads.values())
+    is_eager = server.settings.in_effect().enforce_eager
+    return not is_eager or any(each.temperature != 0 for each in server.workloads.values())
 
 
 def _is_wanted(study: Study, precision: str, dtype: str) -> bool:
     """A quantised checkpoint computes in bfloat16 too, but whoever asks for bfloat16 does not mean it."""
-    names = {precision.lower(), *([dtype] if precision in ("bf16", "fp16", "fp32") else [])}
+    names = {precision.lower()}
+    if precision in ("bf16", "fp16", "fp32"):
+        names.add(dtype)
     return not study.only_precisions or bool(names & {wanted.lower() for wanted in study.only_precisions})

@@ -1,27 +1,22 @@
 """Files that a host needs: copied from the controller, or downloaded there."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
 
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.common.hashing import digest, file_sha256
 from vllm_fleet.common.hostpaths import HostPaths
+from vllm_fleet.contract.plan import Download, Upload
+from vllm_fleet.study.controller_files import controller_file
 from vllm_fleet.study.types import is_url
-
-
-def controller_file(source: str, variable: str) -> Path:
-    path = Path(source).expanduser().absolute()
-    if not path.is_file():
-        raise FleetError(f"{variable}: there is no file {path} on the controller. Give a file's path, or a URL.")
-    return path
 
 
 @dataclass
 class Staging:
+    """Gathers them as a plan is made."""
+
     paths: HostPaths
-    uploads: dict[str, dict[str, Any]] = field(default_factory=dict)
-    downloads: dict[str, dict[str, Any]] = field(default_factory=dict)
+    uploads: dict[str, Upload] = field(default_factory=dict)
+    downloads: dict[str, Download] = field(default_factory=dict)
 
     def stage(self, source: str, sha256: str | None, name: str, variable: str) -> str:
         """Return the file's path on the host, which changes when its content does."""

@@ -1,10 +1,13 @@
 """How each vLLM process is started: as a unit or a child, from a venv or in a container."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from vllm_fleet.common.hashing import digest
-from vllm_fleet.common.hostpaths import SERVING_PREFIX, UNIT_PREFIX, UNITS, HostPaths
+from vllm_fleet.common.hostpaths import UNIT_PREFIX, UNITS, HostPaths, measured_unit, served_unit
+from vllm_fleet.common.secrets import MASK
+from vllm_fleet.contract.facts import ImageProof
+from vllm_fleet.contract.plan import OwnServer, SizedServing, SizedStudy, Unit
 
 # Docker's seccomp profile blocks the calls that place memory on a NUMA node. Without `label=disable`,
 # SELinux hides the mounts unless they are relabelled, and the venv's servers read them too.
@@ -12,60 +15,73 @@ _NUMA_AND_MOUNTS = ("--cap-add=SYS_NICE", "--security-opt=seccomp=unconfined", "
 _SHARED_MEMORY = "--shm-size=8g"
 
 
-def plan_units(plan: dict[str, Any], proofs: dict[str, Any]) -> dict[str, Any]:
-    """One for each server that takes requests, and one for each offline batch."""
-    if plan["serving"]:
-        commands = {name: (server, server["argv"]) for name, server in plan["servers"].items()}
-    else:
-        commands = {
-            point["unit"]: (server, point["argv"] if point["workload"]["kind"] == "throughput" else server["argv"])
-            for point in plan["points"]
-            if (server := plan["servers"][point["server"]])["build"]
-        }
-    return {
-        name: _unit(name, plan, server, argv, proofs[server["build"]]["image"])
-        for name, (server, argv) in commands.items()
-    }
-
-
-def _unit(
-    name: str, plan: dict[str, Any], server: dict[str, Any], argv: list[str], image: dict[str, Any] | None
-) -> dict[str, Any]:
-    paths, serving = HostPaths(plan["paths"]["root"]), plan["serving"]
-    unit = f"{SERVING_PREFIX}{name}.service" if serving else f"{UNIT_PREFIX}server-{name}.service"
-    # A served unit is only staged here. The agent swaps it in, and back out if it fails.
-    env_file = (paths.staged if serving else paths.config) / f"{name}.env"
-    described = {
+def unit_to_measure(plan: SizedStudy, name: str, server: OwnServer, argv: list[str], image: ImageProof | None) -> Unit:
+    paths = HostPaths(plan["paths"]["root"])
+    env_file = paths.config / f"{name}.env"
+    unit: Unit = {
         "name": name,
-        "unit": unit,
-        "unit_file": str((paths.staged if serving else UNITS) / unit),
+        "unit": measured_unit(name),
+        "unit_file": str(UNITS / measured_unit(name)),
         "env_file": str(env_file),
-        "live_env_file": str(paths.serving / env_file.name if serving else env_file),
+        "live_env_file": str(env_file),
         "argv": argv,
         "env": server["env"],
         "container": None,
     }
+    # Measured servers take turns, so their containers share one name.
+    return _in_container(unit, plan, server, image, "measured") if image else unit
+
+
+def unit_to_serve(plan: SizedServing, server: OwnServer, image: ImageProof | None) -> Unit:
+    """Its files are only staged. The agent swaps them in, and back out if the server fails."""
+    paths = HostPaths(plan["paths"]["root"])
+    name = server["name"]
+    unit: Unit = {
+        "name": name,
+        "unit": served_unit(name),
+        "unit_file": str(paths.staged / served_unit(name)),
+        "env_file": str(paths.staged / f"{name}.env"),
+        "live_env_file": str(paths.serving / f"{name}.env"),
+        "argv": server["argv"],
+        "env": server["env"],
+        "container": None,
+    }
     if not image:
-        return described
-    engine = plan["builds"][server["build"]]["engine"]
-    container = f"{UNIT_PREFIX}{digest(str(paths.root))}-{f'serving-{name}' if serving else 'measured'}"
+        return unit
+    return _in_container(unit, plan, server, image, f"serving-{name}", [paths.agent_archive], ["VLLM_API_KEY"])
+
+
+def _in_container(
+    unit: Unit,
+    plan: SizedStudy | SizedServing,
+    server: OwnServer,
+    image: ImageProof,
+    role: str,
+    more_mounts: Sequence[Path] = (),
+    more_variables: Sequence[str] = (),
+) -> Unit:
+    """Files are mounted at the paths that they have on the host, so a container gets the same command as a venv."""
+    paths = HostPaths(plan["paths"]["root"])
+    engine = str(plan["builds"][server["build"]]["engine"])
+    container = f"{UNIT_PREFIX}{digest(str(paths.root))}-{role}"
+    model = plan["models"][server["model"]]
+    read_only: list[str | Path] = [model["path"]]
+    if model["vocabulary"]:
+        read_only.append(Path(model["vocabulary"]).parent)
+
     run = [engine, "run", "--rm", f"--name={container}", "--network=host", *_NUMA_AND_MOUNTS, _SHARED_MEMORY]
-    run += ["--security-opt=no-new-privileges", f"--workdir={paths.home}", *_mounts(plan, server, paths)]
+    run += ["--security-opt=no-new-privileges", f"--workdir={paths.home}", f"--volume={paths.home}:{paths.home}"]
+    run += [f"--volume={path}:{path}:ro" for path in (*read_only, *more_mounts)]
     # Without root, Podman already maps the container's root to the user.
-    run += [f"--user={image['account']}"] if plan["systemd"] or engine == "docker" else []
-    run += [f"--env={key}={value}" for key, value in server["env"].items()]
-    # By name alone, so that the value stays off the command line.
-    run += ["--env=VLLM_API_KEY"] if serving else []
-    return described | {
-        "argv": [*run, f"--entrypoint={argv[0]}", image["id"], *argv[1:]],
-        "env": {},
+    if plan["systemd"] or engine == "docker":
+        run.append(f"--user={image['account']}")
+    # A secret goes by its name alone, through the engine's environment, so that it stays off the command line.
+    secret = {name: value for name, value in unit["env"].items() if MASK in value}
+    run += [f"--env={name}={value}" for name, value in unit["env"].items() if name not in secret]
+    run += [f"--env={name}" for name in (*secret, *more_variables)]
+    return {
+        **unit,
+        "argv": [*run, f"--entrypoint={unit['argv'][0]}", image["id"], *unit["argv"][1:]],
+        "env": secret,
         "container": {"engine": engine, "name": container},
     }
-
-
-def _mounts(plan: dict[str, Any], server: dict[str, Any], paths: HostPaths) -> list[str]:
-    """At the paths that they have on the host, so that a container gets the same command as a venv."""
-    model = plan["models"][server["model"]]
-    read_only = [model["path"], *([Path(model["vocabulary"]).parent] if model["vocabulary"] else [])]
-    read_only += [paths.agent_archive] if plan["serving"] else []
-    return [f"--volume={paths.home}:{paths.home}", *(f"--volume={path}:{path}:ro" for path in read_only)]

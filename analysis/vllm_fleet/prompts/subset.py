@@ -8,14 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice, pairwise, takewhile
 from pathlib import Path
-from typing import Literal
 
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.common.files import write_atomically
+from vllm_fleet.contract.plan import FileLayout, SubsetInfo
 from vllm_fleet.prompts.datasets import LAYOUTS, Exchange, read_exchanges
 from vllm_fleet.prompts.tokenizer import Encode, open_tokenizer
-
-FileLayout = Literal["sharegpt", "custom"]
 
 # vLLM's sharegpt sampler drops rows outside these limits and silently repeats others in their place.
 SAMPLER_MIN_TOKENS = 4
@@ -30,8 +28,16 @@ _NO_REPLY = "have no reply that vLLM can take the output length from (set the ou
 class Subset:
     sha256: str
     count: int
-    prompt_tokens: list[int]  # In the file's order.
-    shared_prefix_tokens: list[int]  # With the prompts sorted by token ids: what each shares with the one before.
+    prompt_tokens: list[int]
+    shared_prefix_tokens: list[int]
+
+    def info(self) -> SubsetInfo:
+        return {
+            "sha256": self.sha256,
+            "count": self.count,
+            "prompt_tokens": self.prompt_tokens,
+            "shared_prefix_tokens": self.shared_prefix_tokens,
+        }
 
 
 def build_subset(
@@ -114,7 +120,10 @@ class _Scan:
             if not min_tokens <= len(ids) <= max_tokens:
                 continue
             fingerprint = hash(tuple(ids))
-            if reason := "repeat a prompt" if fingerprint in seen else self._sampler_objection(exchange, len(ids)):
+            if fingerprint in seen:
+                self.skipped["repeat a prompt"] += 1
+                continue
+            if reason := self._sampler_objection(exchange, len(ids)):
                 self.skipped[reason] += 1
                 continue
             seen.add(fingerprint)

@@ -10,7 +10,7 @@ from vllm_fleet.report.findings import Findings, GroupFindings
 from vllm_fleet.report.page import Cell, Table
 from vllm_fleet.report.quality_tables import quality_lines
 from vllm_fleet.report.tuning_tables import tuning_line
-from vllm_fleet.report.wording import SUSPECT_MARK, figure, number, plural, ratio_cell, some, times
+from vllm_fleet.report.wording import figure, marked, number, plural, ratio_cell, some, times
 
 _GROUPS_ANSWERED = 4
 _ROWS_A_GROUP = 12
@@ -37,16 +37,16 @@ def headline_table(findings: Findings) -> Table:
     for each in findings.groups:
         if not (ranking := each.fastest) or len(rows) >= _HEADLINE_ROWS:
             continue
+        kind = each.group.kind
         for entry, lead in [(ranking.leader, None), *ranking.others][:_ROWS_A_GROUP]:
             rows.append(
                 {
                     "Model, workload": each.group.title,
                     "Server": _name(entry),
                     "Load": each.group.name_load(entry.point.load),
-                    "Output tok/s": number(entry.point.mean("output_throughput")),
+                    kind.lead.heading: number(entry.point.mean(kind.lead)),
                     "Fastest is ahead by": ratio_cell(lead) or "",
-                    "TTFT median ms": number(entry.point.mean("median_ttft_ms")),
-                    "TPOT median ms": number(entry.point.mean("median_tpot_ms")),
+                    **{each.median.heading: number(entry.point.mean(each.median)) for each in kind.latencies},
                     "Repeats": number(entry.point.repeats),
                 }
             )
@@ -54,15 +54,17 @@ def headline_table(findings: Findings) -> Table:
 
 
 def _name(entry: Entry) -> str:
-    return entry.series.name + SUSPECT_MARK * entry.point.suspect
+    return marked(entry.series.name, entry.point.suspect)
 
 
 def _answer(each: GroupFindings, findings: Findings) -> Iterator[tuple[str, str]]:
-    title, slo = each.group.title, findings.question.slo
+    title = each.group.title
+    slo = findings.question.slo
     scope = f" for {title}" if len(findings.groups) > 1 else ""
     if ranking := each.fastest:
         leader = ranking.leader
-        result = f"{_name(leader)}, {figure(leader.score)} output tokens/s at {each.group.name_load(leader.point.load)}"
+        speed = f"{figure(leader.score)} {each.group.kind.lead.unit}"
+        result = f"{_name(leader)}, {speed} at {each.group.name_load(leader.point.load)}"
         lead = "Fastest" if ranking.others else "Measured"
         yield f"{lead} for {title}", f"{result}.{_margin(ranking, 'no usable run at that load')}"
     if ranking := each.cheapest:
@@ -81,10 +83,10 @@ def _within_slo(each: GroupFindings) -> str:
         unknown = any(found.meets is None for capacity in each.capacities for found in capacity.attainments)
         return "nothing is known to meet it: the results lack a figure it needs." if unknown else "nothing meets it."
     met.sort(key=lambda pair: -pair[1].load.order[0])
-    loads = (
-        f"{capacity.series.name}{SUSPECT_MARK * point.suspect} carries {'at least ' * capacity.at_least}{point.load}"
-        for capacity, point in met
-    )
+    loads = []
+    for capacity, point in met:
+        load = f"at least {point.load}" if capacity.at_least else str(point.load)
+        loads.append(f"{marked(capacity.series.name, point.suspect)} carries {load}")
     return f"{some(loads, separator='; ')}."
 
 
@@ -136,7 +138,7 @@ def _doubts(findings: Findings) -> Iterator[str]:
         yield f"{plural(len(suspect), 'suspect run')}, included and marked: {where}.{why}"
     if single := sum(point.repeats == 1 for _, point in points):
         yield f"{single} of {plural(len(points), 'measurement')} rest on one run, so their noise is unknown."
-    if wide := [(series, point) for series, point in points if (point.spread("output_throughput") or 0) > _WIDE_SPREAD]:
+    if wide := [(series, point) for series, point in points if (point.spread(series.kind.lead) or 0) > _WIDE_SPREAD]:
         where = some(f"{series.name} at {point.load}" for series, point in wide)
         yield f"repeats differ by more than {_WIDE_SPREAD:.0%} for {where}. Look for a warm cache or a busy host."
     if mixed := [series for series, _ in points if not series.example.imported and series.mixed_facts]:
@@ -149,6 +151,8 @@ def _doubts(findings: Findings) -> Iterator[str]:
 
 def _absences(findings: Findings) -> Iterator[tuple[str, str]]:
     results = findings.results
+    for conflict in findings.question.conflicts:
+        yield "Conflict", conflict
     if findings.baseline_absent:
         yield "Baseline", f"{findings.question.baseline} has no usable run, so the ratios use the default baselines."
     if community := [run.host.name or "" for run in results.runs if run.facts.get("build source") == "community"]:

@@ -1,22 +1,23 @@
 """The tables that put two series side by side."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 from vllm_fleet.compare.like_work import WORK_TOLERANCE
 from vllm_fleet.compare.pairs import Pair
 from vllm_fleet.compare.verdict import Judgement
+from vllm_fleet.contract.metrics import (
+    REQUEST_THROUGHPUT,
+    TPOT,
+    Metric,
+)
+from vllm_fleet.kinds.base import WorkloadKind
 from vllm_fleet.report.findings import GroupFindings
 from vllm_fleet.report.measurements import load_cell
 from vllm_fleet.report.page import Block, Cell, Figure, Heading, Paragraph, Table
-from vllm_fleet.report.wording import NO_QUALITY, SUSPECT_MARK, percent, ratio_cell, some, span
+from vllm_fleet.report.wording import NO_QUALITY, marked, percent, ratio_cell, some, span
 from vllm_fleet.results.measurement import Load
 
-RATIO_COLUMNS = {
-    "output_throughput": "Output tok/s",
-    "request_throughput": "Req/s",
-    "median_ttft_ms": "TTFT median",
-    "median_tpot_ms": "TPOT median",
-}
 _TITLES = {
     "host": "Host against host",
     "precision": "Precision against precision",
@@ -47,21 +48,30 @@ def comparison_sections(each: GroupFindings, figures: Mapping[str, Figure]) -> I
             yield Table(rows)
 
 
-def ranges(pair: Pair) -> dict[str, list[float]]:
+def compared_metrics(kind: WorkloadKind) -> list[Metric]:
+    """Those of which a comparison shows the ratios."""
+    return list(dict.fromkeys([kind.lead, REQUEST_THROUGHPUT, *(latency.median for latency in kind.latencies)]))
+
+
+@dataclass(frozen=True)
+class Ranges:
     """The Arm recipe's summary: these three, at each load point."""
 
-    def ratios(metric: str) -> list[float]:
+    request_speedup: list[float]
+    token_speedup: list[float]
+    mean_tpot_reduction: list[float]
+
+
+def ranges(pair: Pair) -> Ranges:
+    def ratios(metric: Metric) -> list[float]:
         return [ratio.value for load in pair.loads if (ratio := pair.at(metric, load))]
 
-    return {
-        "request_speedup": ratios("request_throughput"),
-        "token_speedup": ratios("output_throughput"),
-        "mean_tpot_reduction": [1 - value for value in ratios("mean_tpot_ms")],
-    }
+    return Ranges(ratios(REQUEST_THROUGHPUT), ratios(pair.group.kind.lead), [1 - value for value in ratios(TPOT.mean)])
 
 
 def _summary_row(pair: Pair, outcome: Judgement | None) -> dict[str, Cell | str | None]:
-    summary, gap = ranges(pair), pair.quality
+    summary = ranges(pair)
+    gap = pair.quality
     remarks = ["different work"] if pair.unlike_loads else []
     if lone := [load for side in (pair.baseline, pair.candidate) for load in side.points if load not in pair.loads]:
         remarks.append(f"only one side has {some(map(pair.group.name_load, lone))}")
@@ -69,11 +79,11 @@ def _summary_row(pair: Pair, outcome: Judgement | None) -> dict[str, Cell | str 
         needed = f", about {outcome.repeats_needed} repeats would settle it" if outcome.repeats_needed else ""
         remarks.insert(0, outcome.verdict.replace("_", " ") + needed)
     return {
-        "Server": pair.candidate.name + SUSPECT_MARK * any(map(pair.suspect, pair.loads)),
+        "Server": marked(pair.candidate.name, any(map(pair.suspect, pair.loads))),
         "Baseline": pair.baseline.name,
-        "Request speed-up": span(summary["request_speedup"], "{:.2f}x"),
-        "Token speed-up": span(summary["token_speedup"], "{:.2f}x"),
-        "Mean TPOT reduction": span(summary["mean_tpot_reduction"], "{:.1%}"),
+        "Request speed-up": span(summary.request_speedup, "{:.2f}x"),
+        "Token speed-up": span(summary.token_speedup, "{:.2f}x"),
+        "Mean TPOT reduction": span(summary.mean_tpot_reduction, "{:.1%}"),
         "Perplexity": percent(gap.perplexity_change, signed=True) if gap else None,
         "Top token agrees": percent(gap.agreement) if gap else None,
         "Quality": gap.verdict if gap else None,
@@ -86,10 +96,10 @@ def _load_row(pair: Pair, load: Load) -> dict[str, Cell | str | None]:
     work = pair.work(load)
     shows_work = pair.group.workload.natural_stop or abs((work or 1) - 1) > 0.0005
     return {
-        "Server": pair.candidate.name + SUSPECT_MARK * pair.suspect(load),
+        "Server": marked(pair.candidate.name, pair.suspect(load)),
         "Baseline": pair.baseline.name,
         "Load": load_cell(pair.group, load),
-        **{name: ratio_cell(pair.at(metric, load)) for metric, name in RATIO_COLUMNS.items()},
+        **{metric.ratio_heading: ratio_cell(pair.at(metric, load)) for metric in compared_metrics(pair.group.kind)},
         "Tokens generated": percent(work - 1, signed=True) if work and shows_work else "",
         "Throughput is": _reading(pair, load),
     }
@@ -98,8 +108,10 @@ def _load_row(pair: Pair, load: Load) -> dict[str, Cell | str | None]:
 def _reading(pair: Pair, load: Load) -> str | None:
     if load in pair.unlike_loads:
         return "not ranked: different work"
-    if not (ratio := pair.at("output_throughput", load)):
+    if not (ratio := pair.at(pair.group.kind.lead, load)):
         return None
     if ratio.interval is None:
         return "one run: no interval"
-    return "tied" if ratio.tied else "higher" if ratio.value > 1 else "lower"
+    if ratio.tied:
+        return "tied"
+    return "higher" if ratio.value > 1 else "lower"

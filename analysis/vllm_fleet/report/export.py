@@ -4,7 +4,6 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Any
 
 import pandas as pd
 from pandas.api.types import infer_dtype
@@ -16,13 +15,24 @@ from vllm_fleet.compare.pairs import Pair
 from vllm_fleet.compare.ranking import Ranking
 from vllm_fleet.compare.series import Point
 from vllm_fleet.compare.verdict import Judgement
-from vllm_fleet.report.comparisons import RATIO_COLUMNS, ranges
+from vllm_fleet.contract.formats import REPORT_FORMAT
+from vllm_fleet.contract.metrics import (
+    INPUT_TOKENS,
+    OUTPUT_THROUGHPUT,
+    OUTPUT_TOKENS,
+    TPOT,
+    TTFT,
+)
+from vllm_fleet.kinds import DEFAULT_KIND
+from vllm_fleet.kinds.base import WorkloadKind
+from vllm_fleet.report.comparisons import compared_metrics, ranges
 from vllm_fleet.report.findings import Findings, GroupFindings
-from vllm_fleet.results.discover import REPORT_FORMAT
 from vllm_fleet.results.rows import run_row
 
-_Json = dict[str, Any]
-_POINT_METRICS = (*RATIO_COLUMNS, "mean_ttft_ms", "mean_tpot_ms", "total_input_tokens", "total_output_tokens")
+_Json = dict[str, object]
+# Every kind has these keys, so that a script finds null rather than a missing one.
+_ALWAYS_COMPARED = compared_metrics(DEFAULT_KIND)
+_ALWAYS_AT_A_POINT = (*_ALWAYS_COMPARED, TTFT.mean, TPOT.mean, INPUT_TOKENS, OUTPUT_TOKENS)
 
 
 def run_rows(findings: Findings) -> list[_Json]:
@@ -38,7 +48,7 @@ def runs_csv(rows: Sequence[_Json]) -> bytes:
     return table.rename(columns=_as_spreadsheet_text).to_csv(index=False, lineterminator="\n").encode()
 
 
-def _as_spreadsheet_text(value: Any) -> Any:
+def _as_spreadsheet_text(value: object) -> object:
     """A spreadsheet would run a cell that starts like a formula."""
     if isinstance(value, list):
         value = "; ".join(value)
@@ -49,17 +59,17 @@ def _as_spreadsheet_text(value: Any) -> Any:
 
 
 def report_json(findings: Findings, answer: Sequence[str], rows: Sequence[_Json]) -> bytes:
-    results, question = findings.results, findings.question
-    hosts = findings.hosts
+    results = findings.results
+    question = findings.question
     document = {
-        "format": REPORT_FORMAT,
-        "format_version": 1,
+        "format": REPORT_FORMAT.name,
+        "format_version": REPORT_FORMAT.version,
         "answer": answer,
         "baseline": question.baseline,
         "slo": str(question.slo) if question.slo else None,
         "prices": dict(sorted(question.prices.items())),
         "target_rate": question.target_rate,
-        "hosts": [asdict(host) for host in hosts],
+        "hosts": [asdict(host) for host in findings.hosts],
         "groups": [_group(each, findings) for each in findings.groups],
         "tuning": [tuning.model_dump() for tuning in results.tunings],
         "runs": rows,
@@ -87,7 +97,7 @@ def _group(each: GroupFindings, findings: Findings) -> _Json:
             {
                 "name": series.name,
                 **series.labels._asdict(),
-                "points": [_point(point, findings) for point in series.points.values()],
+                "points": [_point(point, series.kind, findings) for point in series.points.values()],
             }
             for series in each.group.series
         ],
@@ -108,17 +118,18 @@ def _ranking(ranking: Ranking | None) -> _Json | None:
     }
 
 
-def _point(point: Point, findings: Findings) -> _Json:
+def _point(point: Point, kind: WorkloadKind, findings: Findings) -> _Json:
     return {
         "load": vars(point.load),
         "repeats": point.repeats,
         "suspect": point.suspect,
-        **{metric: point.mean(metric) for metric in _POINT_METRICS},
+        **{str(metric): point.mean(metric) for metric in (*_ALWAYS_AT_A_POINT, *compared_metrics(kind))},
         "runs": [findings.source(run) for run in point.runs],
     }
 
 
 def _comparison(pair: Pair, outcome: Judgement | None) -> _Json:
+    compared = dict.fromkeys([*_ALWAYS_COMPARED, *compared_metrics(pair.group.kind)])
     return {
         "axis": pair.axis,
         "baseline": pair.baseline.name,
@@ -126,13 +137,13 @@ def _comparison(pair: Pair, outcome: Judgement | None) -> _Json:
         "verdict": outcome.verdict if outcome else None,
         "differences": pair.changes,
         "quality": pair.quality and {"verdict": pair.quality.verdict, **asdict(pair.quality)},
-        **{name: [min(values), max(values)] if values else None for name, values in ranges(pair).items()},
+        **{name: [min(values), max(values)] if values else None for name, values in vars(ranges(pair)).items()},
         "points": [
             {
                 "load": vars(load),
                 "like_work": load not in pair.unlike_loads,
                 "output_tokens_ratio": pair.work(load),
-                **{metric: ratio.as_json() if (ratio := pair.at(metric, load)) else None for metric in RATIO_COLUMNS},
+                **{metric: ratio.as_json() if (ratio := pair.at(metric, load)) else None for metric in compared},
             }
             for load in pair.loads
         ],
@@ -144,7 +155,7 @@ def _capacity(capacity: Capacity, target_rate: float | None) -> _Json:
         "server": capacity.series.name,
         "load": vars(capacity.point.load) if capacity.point else None,
         "at_least": capacity.at_least,
-        "output_throughput": capacity.rate("output_throughput"),
+        OUTPUT_THROUGHPUT: capacity.rate(OUTPUT_THROUGHPUT),
         "output_throughput_per_core": capacity.tokens_per_core,
         "cost_per_million_output_tokens": capacity.cost_per_million_tokens,
         "hosts_needed": capacity.hosts_for(target_rate),

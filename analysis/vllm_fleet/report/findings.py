@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from vllm_fleet.compare.ranking import Ranking, rank_by_cost, rank_by_speed
 from vllm_fleet.compare.series import Group, group_runs, natural_order
 from vllm_fleet.compare.sides import judge_pair
 from vllm_fleet.compare.verdict import Judgement
+from vllm_fleet.contract.record import Status
 from vllm_fleet.report.page import Link
 from vllm_fleet.results.load import Results
 from vllm_fleet.results.measurement import MeasuredHost, Run
@@ -23,19 +24,27 @@ from vllm_fleet.study.slo import Slo, parse_slo
 
 @dataclass(frozen=True)
 class Question:
+    """What the user wants the report to answer."""
+
     baseline: str | None = None
     slo: Slo | None = None
     prices: Mapping[str, float] = field(default_factory=dict)
     target_rate: float | None = None
+    conflicts: Sequence[str] = ()  # Options that were left unset, because the hosts' variables disagree.
 
     @classmethod
     def check(
-        cls, baseline: str | None, slo: str | None, prices: Mapping[str, float] | None, target_rate: float | None
+        cls,
+        baseline: str | None,
+        slo: str | None,
+        prices: Mapping[str, float] | None,
+        target_rate: float | None,
+        conflicts: Sequence[str],
     ) -> "Question":
         check_prices(prices or {})
         if target_rate is not None and not 0 < target_rate < math.inf:
             raise FleetError(f"the target rate is {target_rate}. Give requests a second, above zero.")
-        return cls(baseline, None if slo is None else parse_slo(slo), prices or {}, target_rate)
+        return cls(baseline, None if slo is None else parse_slo(slo), prices or {}, target_rate, conflicts)
 
     @property
     def asks_capacity(self) -> bool:
@@ -54,13 +63,14 @@ class GroupFindings:
 
 class Findings:
     def __init__(self, results: Results, question: Question, out: Path) -> None:
-        self.results, self.question = results, question
+        self.results = results
+        self.question = question
         self._out = str(out.resolve())
         self._out_is_linked = self._out != str(out.absolute())
         self._relative: dict[str, str] = {}
         self.missing = results.missing()
         self._terms = self._baseline_terms()
-        usable = [run for run in results.runs if run.status != "invalid"]
+        usable = [run for run in results.runs if run.is_sound]
         found = self._terms and all(any(map(term.matches, usable)) for term in self._terms)
         self.baseline_absent = bool(question.baseline and not found)
         self.groups = [self._examine(group) for group in group_runs(results.runs)]
@@ -77,11 +87,12 @@ class Findings:
     def _examine(self, group: Group) -> GroupFindings:
         question = self.question
         pairs = pairs_along_axes(group, self._terms)
-        capacities = [
-            find_capacity(series, question.slo, question.prices.get(series.labels.host))
-            # An offline batch has no latencies to hold to an SLO.
-            for series in (group.series if question.asks_capacity and not (question.slo and group.is_offline) else [])
-        ]
+        capacities = []
+        # A kind without latencies has nothing to hold to an SLO.
+        if question.asks_capacity and (group.kind.latencies or not question.slo):
+            capacities = [
+                find_capacity(each, question.slo, question.prices.get(each.labels.host)) for each in group.series
+            ]
         verdicts = {pair: judge_pair(pair) for pair in pairs if pair.axis == "build"}
         return GroupFindings(group, pairs, verdicts, capacities, rank_by_speed(group), rank_by_cost(group, capacities))
 
@@ -97,7 +108,7 @@ class Findings:
         named = {run.study for run in self.results.runs if run.study}
         return sorted(named | {each.study for each in self.results.studies})
 
-    def with_status(self, status: str) -> list[Run]:
+    def with_status(self, status: Status) -> list[Run]:
         return [run for run in self.results.runs if run.status == status]
 
     def relative(self, path: Path) -> str:

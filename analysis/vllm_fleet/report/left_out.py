@@ -15,7 +15,8 @@ _Row = dict[str, Cell | str | None]
 
 
 def left_out_sections(findings: Findings) -> Iterator[Block]:
-    studies, unread = findings.results.studies, findings.results.unread
+    studies = findings.results.studies
+    unread = findings.results.unread
     missing = Counter(
         (study.host.name, planned.server, planned.workload, str(planned.load or ""))
         for study, planned in findings.missing
@@ -48,9 +49,10 @@ def left_out_sections(findings: Findings) -> Iterator[Block]:
     }
     for (title, explanation), rows in sections.items():
         if rows:
-            cut = f" The first {_MAX_ROWS} of {len(rows)} are shown; report.json has all." * (len(rows) > _MAX_ROWS)
+            if len(rows) > _MAX_ROWS:
+                explanation += f" The first {_MAX_ROWS} of {len(rows)} are shown; report.json has all."
             yield Heading(title)
-            yield Paragraph(explanation + cut)
+            yield Paragraph(explanation)
             yield Table(rows[:_MAX_ROWS])
 
 

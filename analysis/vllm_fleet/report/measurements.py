@@ -4,37 +4,17 @@ from collections.abc import Iterator
 
 from vllm_fleet.compare.like_work import differing
 from vllm_fleet.compare.series import Group, Point, Series
+from vllm_fleet.contract.metrics import (
+    INPUT_TOKENS,
+    OUTPUT_TOKENS,
+    REQUEST_THROUGHPUT,
+    Metric,
+)
+from vllm_fleet.kinds import KINDS
 from vllm_fleet.report.findings import Findings
 from vllm_fleet.report.page import Block, Cell, Heading, Paragraph, Table
-from vllm_fleet.report.wording import SUSPECT_MARK, number, percent, plural, some
+from vllm_fleet.report.wording import marked, number, percent, plural, some
 from vllm_fleet.results.measurement import Load, MeasuredHost
-
-_OFFLINE = {
-    "throughput": (
-        "Offline throughput",
-        "From vllm bench throughput. Tokens are input plus output, and the files do not give the lengths, "
-        "so the rows are not ranked.",
-        {
-            "Requests": "num_requests",
-            "Tokens": "total_num_tokens",
-            "Seconds": "elapsed_time",
-            "Req/s": "requests_per_second",
-            "Total tok/s": "tokens_per_second",
-        },
-    ),
-    "latency": (
-        "Offline latency",
-        "From vllm bench latency: seconds for one batch. The files do not give the batch or the lengths, "
-        "so the rows are not ranked.",
-        {
-            "Iterations": "iterations",
-            "Mean s": "avg_latency",
-            "Median s": "p50_latency",
-            "p90 s": "p90_latency",
-            "p99 s": "p99_latency",
-        },
-    ),
-}
 
 
 def hosts_section(findings: Findings) -> Iterator[Block]:
@@ -92,16 +72,16 @@ def describe_workload(group: Group) -> Paragraph:
     )
     precisions = some((series.precision for series in group.series if series.precision), 6)
     models = some((series.example.model or "unknown" for series in group.series), 6)
-    offline = " From vllm bench throughput, with no server; total tokens are input plus output." * group.is_offline
-    return Paragraph(
-        f"Model: {models}{f' ({precisions})' if precisions else ''}. Workload: {parts}. Load: {group.pattern}.{offline}"
-    )
+    model = f"{models} ({precisions})" if precisions else models
+    return Paragraph(f"Model: {model}. Workload: {parts}. Load: {group.pattern}. {group.kind.remark}".rstrip())
 
 
 def measurements_table(group: Group, findings: Findings) -> Table:
-    tail = "p95" if all("p95_ttft_ms" in series.example.metrics for series in group.series) else "p99"
+    latencies = group.kind.latencies
+    has_p95 = all(each.percentile(95) in series.example.metrics for series in group.series for each in latencies[:1])
+    times = [metric for each in latencies for metric in (each.median, each.percentile(95 if has_p95 else 99))]
     return Table(
-        [_row(group, series, point, tail, findings) for series in group.series for point in series.points.values()]
+        [_row(group, series, point, times, findings) for series in group.series for point in series.points.values()]
     )
 
 
@@ -109,43 +89,44 @@ def load_cell(group: Group, load: Load) -> Cell:
     return Cell(group.name_load(load), load.value)
 
 
-def _row(group: Group, series: Series, point: Point, tail: str, findings: Findings) -> dict[str, Cell | str | None]:
-    output, cores = point.mean("output_throughput"), series.example.host.physical_cores
-    tokens_in, tokens_out = point.per_request("total_input_tokens"), point.per_request("total_output_tokens")
-    links = [findings.link(run, f"{index}{'*' * (run.status == 'suspect')}") for index, run in enumerate(point.runs, 1)]
+def _row(
+    group: Group, series: Series, point: Point, times: list[Metric], findings: Findings
+) -> dict[str, Cell | str | None]:
+    kind = group.kind
+    speed = point.mean(kind.lead)
+    cores = series.example.host.physical_cores
+    tokens = {total: point.per_request(total) for total in (INPUT_TOKENS, OUTPUT_TOKENS)}
+    links = [
+        findings.link(run, f"{index}*" if run.status == "suspect" else str(index))
+        for index, run in enumerate(point.runs, 1)
+    ]
     shared = f"as {plural(point.repeats, 'repeat')}" if point.repeats < len(point.runs) else ""
     return {
-        "Server": series.name + SUSPECT_MARK * point.suspect,
+        "Server": marked(series.name, point.suspect),
         "Load": load_cell(group, point.load),
         "Prompts": number(point.load.prompts),
-        "Output tok/s": number(output),
-        "Total tok/s": number(point.mean("tokens_per_second")),
-        "Spread": percent(point.spread("output_throughput")),
-        "Per core": number(output / cores if output and cores else None),
-        "Req/s": number(point.mean("request_throughput")),
-        "TTFT median ms": number(point.mean("median_ttft_ms")),
-        f"TTFT {tail} ms": number(point.mean(f"{tail}_ttft_ms")),
-        "TPOT median ms": number(point.mean("median_tpot_ms")),
-        f"TPOT {tail} ms": number(point.mean(f"{tail}_tpot_ms")),
-        "Tokens in": Cell(f"{tokens_in:.1f}", tokens_in) if tokens_in else None,
-        "Tokens out": Cell(f"{tokens_out:.1f}", tokens_out) if tokens_out else None,
+        **{metric.heading: number(point.mean(metric)) for metric in (kind.lead, *kind.beside_lead)},
+        "Spread": percent(point.spread(kind.lead)),
+        "Per core": number(speed / cores if speed and cores else None),
+        **{metric.heading: number(point.mean(metric)) for metric in (REQUEST_THROUGHPUT, *times)},
+        **{total.heading: Cell(f"{each:.1f}", each) if each else None for total, each in tokens.items()},
         "Runs": Cell(shared, links=links),
     }
 
 
-def offline_sections(findings: Findings) -> Iterator[Block]:
-    for kind, (title, explanation, columns) in _OFFLINE.items():
-        if runs := [
-            run for run in findings.results.runs if run.imported and run.kind == kind and run.status != "invalid"
-        ]:
-            yield Heading(title)
-            yield Paragraph(explanation)
+def unranked_sections(findings: Findings) -> Iterator[Block]:
+    """Other tools' runs that do not say what they measured."""
+    for kind in KINDS.values():
+        runs = [run for run in findings.results.runs if run.imported and run.kind is kind and run.is_sound]
+        if runs and kind.unranked:
+            yield Heading(kind.unranked.title)
+            yield Paragraph(kind.unranked.explanation)
             yield Table(
                 [
                     {
                         "Host": run.host.name,
                         "Model": run.model,
-                        **{name: number(run.metrics.get(key)) for name, key in columns.items()},
+                        **{metric.heading: number(run.metrics.get(metric)) for metric in kind.unranked.columns},
                         "File": Cell(links=[findings.link(run)]),
                     }
                     for run in runs

@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from urllib.parse import quote
@@ -58,7 +58,7 @@ class Table:
     """Built from rows of column name to cell. A column with nothing known in it is left out."""
 
     def __init__(self, rows: Sequence[dict[str, Cell | str | None]]) -> None:
-        names = dict.fromkeys(name for row in rows for name in row)
+        names = _merged(dict.fromkeys(tuple(row) for row in rows))
         self.columns = [name for name in names if any(row.get(name) for row in rows)]
         self.rows = [[_cell(row.get(name)) for name in self.columns] for row in rows]
         self.numeric = [any(row[index].number is not None for row in self.rows) for index in range(len(self.columns))]
@@ -67,8 +67,22 @@ class Table:
 Block = Heading | Paragraph | Bullets | Figure | Table
 
 
+def _merged(headers: Iterable[tuple[str, ...]]) -> list[str]:
+    """Every name, each after the one that it follows where it first appears."""
+    names: list[str] = []
+    for header in headers:
+        position = 0
+        for name in header:
+            if name not in names:
+                names.insert(position, name)
+            position = names.index(name) + 1
+    return names
+
+
 def _cell(content: Cell | str | None) -> Cell:
-    return content if isinstance(content, Cell) else Cell(UNKNOWN if content is None else content)
+    if isinstance(content, Cell):
+        return content
+    return Cell(UNKNOWN if content is None else content)
 
 
 @lru_cache(maxsize=4096)

@@ -28,9 +28,9 @@ def quality_lines(findings: Findings) -> Iterator[tuple[str, str]]:
     if passes:
         yield "Passes the quality check", f"{some(passes, separator='; ')}."
     if faulty := [
-        f"{server_name(run)} on {run.host.name}: {describe_faults(run.scores)}"
+        f"{server_name(run)} on {run.host.name}: {describe_faults(run.own_scores)}"
         for run in findings.results.runs
-        if run.kind == "quality" and run.scores and run.scores.faults
+        if run.own_scores and run.own_scores.faults
     ]:
         yield "Bad replies", f"{some(faulty, separator='; ')}."
     for each in findings.groups:
@@ -42,7 +42,7 @@ def quality_lines(findings: Findings) -> Iterator[tuple[str, str]]:
 
 
 def quality_section(findings: Findings) -> Iterator[Block]:
-    scored = [(run, run.scores) for run in findings.results.runs if run.kind == "quality" and run.scores]
+    scored = [(run, run.own_scores) for run in findings.results.runs if run.own_scores]
     if not scored:
         return
     yield Heading("Quality")

@@ -5,10 +5,13 @@ from collections.abc import Iterator
 
 from vllm_fleet.compare.capacity import Attainment, Capacity
 from vllm_fleet.compare.series import Group
+from vllm_fleet.contract.metrics import (
+    REQUEST_THROUGHPUT,
+)
 from vllm_fleet.report.findings import GroupFindings, Question
 from vllm_fleet.report.measurements import load_cell
 from vllm_fleet.report.page import Block, Cell, Heading, Paragraph, Table
-from vllm_fleet.report.wording import SUSPECT_MARK, number, percent
+from vllm_fleet.report.wording import marked, number, percent
 from vllm_fleet.study.slo import Slo
 
 
@@ -26,7 +29,8 @@ def capacity_section(each: GroupFindings, question: Question) -> Iterator[Block]
 
 
 def _capacity_row(group: Group, capacity: Capacity, question: Question) -> dict[str, Cell | str | None]:
-    point, attainment = capacity.point, capacity.attainment
+    point = capacity.point
+    attainment = capacity.attainment
     notes = list(attainment.notes) if attainment else []
     load: Cell | str
     if point:
@@ -40,11 +44,11 @@ def _capacity_row(group: Group, capacity: Capacity, question: Question) -> dict[
         notes.append(f"no price for {capacity.series.labels.host}")
     hosts = capacity.hosts_for(question.target_rate)
     return {
-        "Server": capacity.series.name + SUSPECT_MARK * bool(point and point.suspect),
+        "Server": marked(capacity.series.name, bool(point and point.suspect)),
         "Highest load" if question.slo else "Load": load,
-        "Output tok/s": number(capacity.rate("output_throughput")),
+        group.kind.lead.heading: number(capacity.rate(group.kind.lead)),
         "Per core": number(capacity.tokens_per_core),
-        "Req/s": number(capacity.rate("request_throughput")),
+        REQUEST_THROUGHPUT.heading: number(capacity.rate(REQUEST_THROUGHPUT)),
         "Goodput req/s": number(attainment.goodput if attainment else None),
         "Cost per million output tokens": number(capacity.cost_per_million_tokens),
         f"Hosts for {question.target_rate or 0:g} req/s": number(hosts),
@@ -56,11 +60,11 @@ def _capacity_row(group: Group, capacity: Capacity, question: Question) -> dict[
 def _attainment_row(group: Group, capacity: Capacity, found: Attainment, slo: Slo) -> dict[str, Cell | str | None]:
     point = capacity.series.points.get(found.load)
     observed = {
-        f"{objective.metric.upper()} {objective.statistic} ms": "failed" if value == math.inf else number(value)
+        objective.latency.of(objective.statistic).heading: "failed" if value == math.inf else number(value)
         for objective, value in zip(slo.objectives, found.observed_ms, strict=True)
     }
     return {
-        "Server": capacity.series.name + SUSPECT_MARK * bool(point and point.suspect),
+        "Server": marked(capacity.series.name, bool(point and point.suspect)),
         "Load": load_cell(group, found.load),
         "Meets the SLO": {True: "yes", False: "no", None: "unknown"}[found.meets],
         **observed,

@@ -3,6 +3,7 @@
 from tabulate import tabulate
 
 from vllm_fleet.common.values import printable
+from vllm_fleet.kinds import KINDS
 from vllm_fleet.report.page import Cell, Table
 from vllm_fleet.report.wording import number, plural
 from vllm_fleet.results.load import Results
@@ -17,10 +18,7 @@ def table_text(table: Table) -> str:
 
 
 def runs_text(results: Results) -> str:
-    tables = [
-        table_text(Table([_row(run) for run in results.runs if run.kind == kind]))
-        for kind in ("serve", "throughput", "latency", "quality")
-    ]
+    tables = [table_text(Table([_row(run) for run in results.runs if run.kind is kind])) for kind in KINDS.values()]
     remarks = [f"{run.status}: {run.source}: {'; '.join(run.reasons)}" for run in results.runs if run.status != "valid"]
     remarks += [f"problem: {study.host.name}: {problem}" for study in results.studies for problem in study.problems]
     if missing := results.missing():
@@ -36,11 +34,6 @@ def _row(run: Run) -> dict[str, Cell | str | None]:
         "Variant": run.variant,
         "Load": str(run.load) if run.is_comparable else None,
         "Status": run.status,
-        "Output tok/s": number(run.metrics.get("output_throughput")),
-        "TTFT median ms": number(run.metrics.get("median_ttft_ms")),
-        "TPOT median ms": number(run.metrics.get("median_tpot_ms")),
-        "Total tok/s": number(run.metrics.get("tokens_per_second")),
-        "Batch mean s": number(run.metrics.get("avg_latency")),
-        "Perplexity": number(run.metrics.get("perplexity")),
+        **{metric.heading: number(run.metrics.get(metric)) for metric in run.kind.listed},
         "Source": run.source,
     }

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from vllm_fleet.contract.metrics import (
+    OUTPUT_THROUGHPUT,
+)
 from vllm_fleet.report.page import Block, Cell, Heading, Paragraph, Table
 from vllm_fleet.report.wording import figure, number, plural, some
 from vllm_fleet.results.tuning import Tuning
@@ -9,8 +12,10 @@ from vllm_fleet.results.tuning import Tuning
 
 def tuning_line(tuning: Tuning) -> tuple[str, str]:
     within = f" within {tuning.slo}" if tuning.slo else ""
-    spent = f" {plural(tuning.runs, 'run')}{'; the budget ended the search' * tuning.out_of_budget}."
-    return f"Tuning {tuning.model} on {tuning.host}{within}", _outcome(tuning) + spent
+    spent = plural(tuning.runs, "run")
+    if tuning.out_of_budget:
+        spent += "; the budget ended the search"
+    return f"Tuning {tuning.model} on {tuning.host}{within}", f"{_outcome(tuning)} {spent}."
 
 
 def trials_table(tuning: Tuning) -> Table:
@@ -19,7 +24,7 @@ def trials_table(tuning: Tuning) -> Table:
             {
                 "Knob": trial.knob,
                 "Value": trial.value,
-                "Output tok/s": number(trial.output_throughput) or "",
+                OUTPUT_THROUGHPUT.heading: number(trial.output_throughput) or "",
                 "Worth": Cell(f"{trial.gain:.2f}x", trial.gain) if trial.gain else "",
                 "Outcome": trial.outcome,
                 "Variant": trial.variant or "",

@@ -1,9 +1,7 @@
-"""The gate's outcome, for a terminal and as JSON."""
-
-from typing import Any
+"""The verdict of `compare`, for a terminal and as JSON."""
 
 from vllm_fleet.common.values import printable
-from vllm_fleet.compare.verdict import JUDGED, Judgement, name_pair
+from vllm_fleet.compare.verdict import Judgement, name_pair
 from vllm_fleet.report.page import Cell, Table
 from vllm_fleet.report.terminal import table_text
 from vllm_fleet.report.wording import ratio_cell
@@ -14,7 +12,7 @@ def verdict_text(outcome: Judgement) -> str:
     for check in outcome.checks:
         row = rows.setdefault((check.pair, check.load), {"Server": name_pair(check.pair), "Load": check.where})
         row.setdefault("Repeats", str(check.ratio.repeats))
-        row[JUDGED[check.metric]] = ratio_cell(check.ratio)
+        row[check.metric.label] = ratio_cell(check.ratio)
     parts = [
         "\n".join([outcome.verdict, *(printable(f"- {reason}") for reason in outcome.reasons)]),
         "Candidate over baseline, with 95% intervals:" if rows else "",
@@ -24,7 +22,7 @@ def verdict_text(outcome: Judgement) -> str:
     return "\n\n".join(part for part in parts if part)
 
 
-def verdict_json(outcome: Judgement, tolerance: float) -> dict[str, Any]:
+def verdict_json(outcome: Judgement, tolerance: float) -> dict[str, object]:
     return {
         "verdict": outcome.verdict,
         "reasons": outcome.reasons,

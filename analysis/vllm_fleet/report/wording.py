@@ -9,7 +9,6 @@ from vllm_fleet.report.page import Cell
 if TYPE_CHECKING:  # Listing runs should not wait for scipy.
     from vllm_fleet.compare.intervals import Ratio
 
-SUSPECT_MARK = " (suspect)"
 NO_QUALITY = "Quality was not measured: a faster precision may give worse answers."
 
 
@@ -17,8 +16,15 @@ def figure(value: float) -> str:
     """At least three significant digits, and never an exponent."""
     if value == 0 or isinstance(value, int) or not math.isfinite(value):
         return f"{value:.0f}"
-    decimals = 0 if value >= 1000 else 1 if value >= 100 else max(2, 2 - math.floor(math.log10(value)))
-    return f"{value:.{decimals}f}"
+    if value >= 1000:
+        return f"{value:.0f}"
+    if value >= 100:
+        return f"{value:.1f}"
+    return f"{value:.{max(2, 2 - math.floor(math.log10(value)))}f}"
+
+
+def marked(name: str, is_suspect: bool) -> str:
+    return f"{name} (suspect)" if is_suspect else name
 
 
 def number(value: float | None) -> Cell | None:
@@ -45,6 +51,7 @@ def ratio_cell(ratio: "Ratio | None") -> Cell | None:
 
 
 def span(values: Sequence[float], pattern: str) -> Cell | None:
+    """The lowest to the highest, or the one value that they both show as."""
     if not values:
         return None
     ends = dict.fromkeys(pattern.format(value) for value in (min(values), max(values)))
@@ -56,6 +63,7 @@ def plural(count: int, noun: str) -> str:
 
 
 def some(items: Iterable[str], limit: int = 3, separator: str = ", ") -> str:
+    """The first few distinct items, and how many more there are."""
     distinct = list(dict.fromkeys(items))
     more = f"{separator}and {len(distinct) - limit} more" if len(distinct) > limit else ""
     return separator.join(distinct[:limit]) + more

@@ -1,7 +1,7 @@
 """Puts the report together and writes its files."""
 
 import gc
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -66,10 +66,12 @@ def write_report(
     slo: str | None = None,
     prices: dict[str, float] | None = None,
     target_rate: float | None = None,
+    conflicts: Sequence[str] = (),
 ) -> ReportSummary:
-    question = Question.check(baseline, slo, prices, target_rate)
+    question = Question.check(baseline, slo, prices, target_rate, conflicts)
     findings = Findings(load_results(paths), question, out)
-    answer, headline = answer_lines(findings), headline_table(findings)
+    answer = answer_lines(findings)
+    headline = headline_table(findings)
     sentences = [printable(f"{lead}: {rest}") for lead, rest in answer]
     studies = some(findings.studies)
     blocks: list[Block] = [
@@ -108,14 +110,15 @@ def _body(findings: Findings) -> Iterator[Block]:
         yield measurements.describe_workload(each.group)
         if each.group not in charts:
             yield Paragraph("This report has reached its limit of charts. Report on fewer results to get these.")
-        yield from (figures[kind] for kind in ("throughput", "latency") if kind in figures)
+        yield from (figures[name] for name in ("throughput", "latency") if name in figures)
         yield measurements.measurements_table(each.group, findings)
         yield from comparison_sections(each, figures)
         yield from capacity_section(each, findings.question)
-        yield from (figures[kind] for kind in ("cost",) if kind in figures)
+        if "cost" in figures:
+            yield figures["cost"]
     yield from quality_section(findings)
     yield from measurements.workloads_section(findings)
-    yield from measurements.offline_sections(findings)
+    yield from measurements.unranked_sections(findings)
     yield from left_out_sections(findings)
     if findings.groups:
         yield Heading("How to read this report")

@@ -5,14 +5,18 @@ import shlex
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.common.text import read_text
-from vllm_fleet.common.values import SECRET, count, dig, number, text
+from vllm_fleet.common.values import count, dig, number, text
+from vllm_fleet.contract import metrics
+from vllm_fleet.kinds.base import ResultJson
+from vllm_fleet.kinds.latency import LATENCY
+from vllm_fleet.kinds.throughput import THROUGHPUT
 from vllm_fleet.results.documents import read_documents
-from vllm_fleet.results.imported import WORKLOAD_KEYS, import_serve, offline_run
+from vllm_fleet.results.imported import WORKLOAD_KEYS, import_offline, import_serve
 from vllm_fleet.results.measurement import MeasuredHost, Run, UnreadableError
+from vllm_fleet.upstream import flags
 
 ENVIRONMENT_FILE = "vllm_env.txt"
 _LOAD_IN_NAME = re.compile(r"^serving_|_qps_[^_]+|_concurrency_[^_]+")
@@ -22,16 +26,16 @@ _SUMMARY_COLUMNS = {
     "dtype": "dtype",
     "qps": "request_rate",
     "# of max concurrency.": "max_concurrency",
-    "# of req.": "completed",
-    "Tput (req/s)": "request_throughput",
-    "Total Token Tput (tok/s)": "total_token_throughput",
-    "Output Tput (tok/s)": "output_throughput",
-    "Median": "median_tpot_ms",
-    "P99": "p99_tpot_ms",
+    "# of req.": metrics.COMPLETED,
+    "Tput (req/s)": metrics.REQUEST_THROUGHPUT,
+    "Total Token Tput (tok/s)": metrics.TOTAL_THROUGHPUT,
+    "Output Tput (tok/s)": metrics.OUTPUT_THROUGHPUT,
+    "Median": metrics.TPOT.median,
+    "P99": metrics.TPOT.percentile(99),
     **{
-        f"{statistic} {metric} (ms)": f"{statistic}_{metric}_ms".lower()
+        f"{statistic} {latency.name.upper()} (ms)": latency.of(statistic.lower())
         for statistic in ("Mean", "Median", "P99", "STD")
-        for metric in ("TTFT", "TPOT", "ITL")
+        for latency in (metrics.TTFT, metrics.TPOT, metrics.ITL)
     },
 }
 
@@ -43,14 +47,16 @@ def add_commands(run: Run, commands_path: Path) -> None:
         server, client = (_words(dig(commands, f"{side}_command")) for side in ("server", "client"))
     except ValueError as error:
         raise UnreadableError(f"its command cannot be split into words ({error})") from None
-    run.server_command, run.client_command = shlex.join(server) or None, shlex.join(client) or None
-    settings, request = _options(server), _options(client)
+    run.server_command = shlex.join(server) or None
+    run.client_command = shlex.join(client) or None
+    settings = _options(server)
+    request = _options(client)
     run.facts = {"test": _LOAD_IN_NAME.sub("", run.path.stem), **run.facts, **settings}
     run.dtype = settings.get("dtype", run.dtype)
     declared = {key.removesuffix("_name"): request[key] for key in WORKLOAD_KEYS if key in request}
     definition = dict(run.workload.definition) | declared
     run.workload = replace(run.workload, definition=tuple(sorted(definition.items())), name=definition.get("dataset"))
-    if settings.get("load_format") == "dummy":
+    if flags.has_random_weights(server):
         run.mark("suspect", "the server had random weights (--load-format dummy)")
 
 
@@ -65,7 +71,8 @@ def read_environment(path: Path) -> dict[str, str]:
 def add_environment(run: Run, environment: Mapping[str, str]) -> None:
     if (run.server_command or "").startswith("Using Remote Server"):
         return  # The environment is the client's.
-    sockets, cores = count(environment.get("socket(s)")), count(environment.get("core(s) per socket"))
+    sockets = count(environment.get("socket(s)"))
+    cores = count(environment.get("core(s) per socket"))
     run.host = MeasuredHost(
         name=run.host.name,
         cpu=environment.get("model name"),
@@ -80,24 +87,28 @@ def add_environment(run: Run, environment: Mapping[str, str]) -> None:
     run.build = run.build or versions["vLLM"]
 
 
-def import_summary_row(path: Path, row: Mapping[str, Any]) -> Run:
+def import_summary_row(path: Path, row: ResultJson) -> Run:
     """A row of benchmark_results.json, for when the raw results were not kept."""
     if number(row.get("Mean latency (ms)")):
-        columns = {"avg": "Mean", "p50": "Median", "p99": "P99"}
-        seconds = {
-            f"{key}_latency": (number(row.get(f"{name} latency (ms)")) or 0) / 1000 for key, name in columns.items()
-        }
-        return offline_run(Run(path, "vllm bench latency", {}, "latency"), seconds, row.get("Model"))
+        mean, median, p99 = (
+            (number(row.get(f"{name} latency (ms)")) or 0) / 1000 for name in ("Mean", "Median", "P99")
+        )
+        seconds = {metrics.BATCH_MEAN: mean, "percentiles": {50: median, 99: p99}}
+        return import_offline(path, LATENCY, {**seconds, "model_id": row.get("Model")})
     if number(row.get("Tput (tok/s)")):
-        rates = {"tokens_per_second": row["Tput (tok/s)"], "requests_per_second": row.get("Tput (req/s)")}
-        return offline_run(Run(path, "vllm bench throughput", {}, "throughput"), rates, row.get("Model"))
+        rates = {
+            metrics.BATCH_TOKEN_RATE: row["Tput (tok/s)"],
+            metrics.BATCH_REQUEST_RATE: row.get("Tput (req/s)"),
+            "model_id": row.get("Model"),
+        }
+        return import_offline(path, THROUGHPUT, rates)
     cells = {name: value for name, value in row.items() if value == value and value != ""}  # Empty cells are NaN.
     document = {key: cells[name] for name, key in _SUMMARY_COLUMNS.items() if name in cells}
-    if "request_throughput" not in document and "output_throughput" not in document:
+    if metrics.REQUEST_THROUGHPUT not in document and metrics.OUTPUT_THROUGHPUT not in document:
         raise UnreadableError("it has no throughput column. Use the suite's raw result files")
     document["test"] = _LOAD_IN_NAME.sub("", str(row["Test name"]))
     run = import_serve(path, document)
-    run.load = replace(run.load, prompts=count(document.get("completed")))
+    run.load = replace(run.load, prompts=count(document.get(metrics.COMPLETED)))
     if run.load.shape == "burst":
         run.load = replace(run.load, value=run.load.prompts)
     lengths = tuple((name, length) for name in ("Input Len", "Output Len") if (length := text(cells.get(name))))
@@ -106,29 +117,15 @@ def import_summary_row(path: Path, row: Mapping[str, Any]) -> Run:
     return run
 
 
-def _words(command: Any) -> list[str]:
-    """The command's words, with the values of secrets hidden."""
-    words = shlex.split(command) if isinstance(command, str) else []
-    hiding = False
-    for index, word in enumerate(words):
-        name, equals, _ = word.partition("=")
-        secret = bool(SECRET.search(name))
-        if secret and equals:
-            words[index] = f"{name}=hidden"
-        elif hiding and not word.startswith("--"):
-            words[index] = "hidden"
-        if word.startswith("--"):
-            hiding = secret and not equals
-    return words
+def _words(command: object) -> list[str]:
+    """The command's words, without its secrets."""
+    return flags.conceal_command(shlex.split(command)) if isinstance(command, str) else []
 
 
 def _options(words: list[str]) -> dict[str, str]:
-    options = {}
-    for word, following in zip(words, [*words[1:], "--"], strict=False):
-        name, equals, value = word.partition("=")
-        if word.startswith("--"):
-            key = name[2:].replace("-", "_")
-            options[key] = value if equals else "true" if following.startswith("--") else following
-        elif equals and name.isupper():
-            options[name] = value
-    return {key: value for key, value in options.items() if key not in ("model", "port", "host")}
+    """Its variables and flags, but for those that only say where it ran."""
+    options = flags.leading_variables(words)
+    for flag in flags.parse_flags(words):
+        if flag.name not in (flags.MODEL, flags.PORT, flags.HOST):
+            options[flags.key_for(flag)] = flag.value if flag.values else "true"
+    return options

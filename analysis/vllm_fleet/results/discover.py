@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from vllm_fleet.common.errors import FleetError
+from vllm_fleet.common.run_folders import SUMMARY_FILE
+from vllm_fleet.contract.formats import REPORT_FORMAT
 from vllm_fleet.results.measurement import Unread
 
 # A report is usually written into the folder that it reads.
-REPORT_FORMAT = "vllm-fleet-report"
 TUNED_FILE = "tuned.yml"
 CHART_FOLDER = "charts"
 CHART_NAME = re.compile(r"(throughput|latency|speedup-[a-z]+|cost)-[0-9a-f]{8}\.svg")
@@ -77,7 +78,7 @@ def _walk(root: Path, walked: set[tuple[int, int]], unread: list[Unread]) -> Ite
             if not _is_folder(entry):
                 if not _is_report_file(path, entry.name):
                     folder.wanted.add(entry.name)
-            elif entry.name != "builds" or not folder.beside & {"study.json", "runs"}:
+            elif entry.name != "builds" or not folder.beside & {SUMMARY_FILE, "runs"}:
                 pending.append(path / entry.name)
         yield identity, folder
 
@@ -93,7 +94,7 @@ def _is_report_file(folder: Path, name: str) -> bool:
     if name == "report.json" and (folder / name).is_file():
         try:
             with (folder / name).open("rb") as file:
-                return REPORT_FORMAT.encode() in file.read(100)
+                return REPORT_FORMAT.name.encode() in file.read(100)
         except OSError:
             return False
     return name in _REPORT_FILES or bool(CHART_NAME.fullmatch(name))

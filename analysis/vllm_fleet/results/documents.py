@@ -1,21 +1,19 @@
 """The JSON documents in a result file: one, or one a line as --append-result writes them."""
 
 import json
-import os
 import re
 import stat
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from pydantic_core import from_json
 
+from vllm_fleet.common.text import decode
 from vllm_fleet.results.measurement import UnreadableError
 
 MAX_FILE_MIB = 256
 _MAX_YAML_MIB = 16
 _MAX_DOCUMENTS = 100_000
-_ENDS_BYTES = 16_384
 _SPACE = re.compile(r"\s*")
 _NEXT_DOCUMENT = re.compile(r"^\{", re.MULTILINE)
 
@@ -23,30 +21,14 @@ _NEXT_DOCUMENT = re.compile(r"^\{", re.MULTILINE)
 def read_documents(path: Path) -> list[Any]:
     """A damaged line among good ones is returned in its place, as an UnreadableError."""
     data = _read(path, MAX_FILE_MIB)
-    one_line = data.find(b"\n", 0, -1) < 0
     try:
-        return [from_json((one_line and _without_bulk(data, data)) or data)]
+        return [from_json(data)]
     except ValueError:
         pass  # Not one plain UTF-8 document. The slower way also says what is wrong.
     documents = _split(_decode(data))
     if all(isinstance(each, UnreadableError) for each in documents):
         raise documents[0] if documents else UnreadableError("it is empty. Run the benchmark again")
     return documents
-
-
-def read_own_result(path: Path) -> dict[str, Any]:
-    """The result beside one of our records. It is known to be one document, so its middle need not be read at all."""
-    with suppress(OSError, ValueError):
-        if _ENDS_BYTES * 4 < (size := path.stat().st_size) <= MAX_FILE_MIB * 2**20:
-            with path.open("rb", buffering=0) as file:
-                head = file.read(_ENDS_BYTES + size // 200)
-                file.seek(-(_ENDS_BYTES + size // 4), os.SEEK_END)  # A token's text is a fifth as long as its time.
-                if isinstance(result := from_json(_without_bulk(head, file.readall()) or b""), dict):
-                    return result
-    first, *others = read_documents(path)
-    if others or not isinstance(first, dict):
-        raise UnreadableError("it is not one result")
-    return first
 
 
 def read_yaml_benchmarks(path: Path) -> Any:
@@ -76,29 +58,9 @@ def _read(path: Path, max_mib: int) -> bytes:
 
 def _decode(data: bytes) -> str:
     try:
-        return data.decode(json.detect_encoding(data))
+        return decode(data)
     except UnicodeError:
         raise UnreadableError("it is not UTF-8 or UTF-16 text. Save it as UTF-8") from None
-
-
-def _without_bulk(head: bytes, tail: bytes) -> bytes | None:
-    """Cut out the time of every token and the generated text, which are most of a detailed result and unused.
-
-    None unless it has vLLM's own layout. Older versions save no latencies, which must then be summed from the
-    tokens' times. The markers hold bare quotes, so they cannot occur inside a string.
-    """
-    itls = head.find(b'"itls": [[')
-    # The tokens' times hold no quotes, and one byte is far quicker to search for than a word.
-    latencies = tail.find(b'"', itls + len(b'"itls"') if tail is head else 0)
-    if itls < 0 or not tail.startswith(b']], "latencies": [', latencies - 4):
-        return None
-    unused = tail.find(b'"', latencies + len(b'"latencies"'))
-    errors = tail.find(b'"errors": [', unused)
-    if not tail.startswith((b'"start_times"', b'"generated_texts"'), unused) or errors < 0:
-        return None
-    if head.count(b'"completed"', 0, itls) != 1:
-        return None
-    return head[:itls] + tail[latencies:unused] + tail[errors:]
 
 
 def _split(content: str) -> list[Any]:

@@ -1,12 +1,14 @@
 """GuideLLM's benchmarks.json, versions 0.3 to 0.7. Each entry is a load point."""
 
 import statistics
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
+from vllm_fleet.common.secrets import conceal
 from vllm_fleet.common.values import count, dig, number, text
-from vllm_fleet.results.figures import check_requests
+from vllm_fleet.contract import metrics
+from vllm_fleet.kinds.base import Figures, Ordered, ResultJson
+from vllm_fleet.kinds.online import ONLINE
+from vllm_fleet.results.figures import check_complete
 from vllm_fleet.results.imported import content_id
 from vllm_fleet.results.measurement import Load, MeasuredWorkload, Requests, Run, UnreadableError
 from vllm_fleet.results.names import name_model
@@ -14,15 +16,15 @@ from vllm_fleet.results.names import name_model
 _SCHEMA_VERSIONS = (None, 1, 2)
 # GuideLLM's time_per_output_token_ms is not vLLM's TPOT: it includes the wait for the first token.
 _LATENCIES = {
-    "ttft": ("time_to_first_token_ms", 1),
-    "tpot": ("inter_token_latency_ms", 1),
-    "e2el": ("request_latency", 1000),
+    metrics.TTFT: ("time_to_first_token_ms", 1),
+    metrics.TPOT: ("inter_token_latency_ms", 1),
+    metrics.E2EL: ("request_latency", 1000),
 }
 _PERCENTILES = (50, 90, 95, 99)
 _MAX_RATE_MISMATCH = 2
 
 
-def import_guidellm(path: Path, document: Mapping[str, Any]) -> list[Run]:
+def import_guidellm(path: Path, document: ResultJson) -> list[Run]:
     version = dig(document, "metadata", "version")
     if version not in _SCHEMA_VERSIONS:
         raise UnreadableError(
@@ -34,8 +36,10 @@ def import_guidellm(path: Path, document: Mapping[str, Any]) -> list[Run]:
     return [_run(path, benchmark, arguments) for benchmark in document["benchmarks"]]
 
 
-def _run(path: Path, benchmark: Mapping[str, Any], arguments: Any) -> Run:
-    run = Run(path, "GuideLLM", _totals(benchmark), started=text(benchmark.get("start_time")), load=_load(benchmark))
+def _run(path: Path, benchmark: ResultJson, arguments: object) -> Run:
+    run = Run(
+        path, "GuideLLM", _totals(benchmark), ONLINE, started=text(benchmark.get("start_time")), load=_load(benchmark)
+    )
     _add_rates(run, benchmark)
     _add_latencies(run, benchmark)
     model = (
@@ -47,16 +51,17 @@ def _run(path: Path, benchmark: Mapping[str, Any], arguments: Any) -> Run:
     )
     name_model(run, text(model))
     data = text(dig(benchmark, "request_loader", "data") or dig(arguments, "data") or None)
-    run.workload = MeasuredWorkload((("data", data),) if data else ())
+    run.workload = MeasuredWorkload((("data", conceal("data", data)),) if data else ())
     run.sample = content_id(run)
-    check_requests(run)
+    check_complete(run, Ordered())
     return run
 
 
-def _load(benchmark: Mapping[str, Any]) -> Load:
+def _load(benchmark: ResultJson) -> Load:
     strategies = (dig(benchmark, part, "strategy") for part in ("config", "scheduler", "args"))
     strategy = next((each for each in strategies if isinstance(each, dict)), {})
-    kind, cap = text(strategy.get("type_")), count(strategy.get("max_concurrency"))
+    kind = text(strategy.get("type_"))
+    cap = count(strategy.get("max_concurrency"))
     if kind in ("synchronous", "concurrent"):
         return Load("concurrency", 1 if kind == "synchronous" else count(strategy.get("streams")))
     if kind in ("poisson", "constant"):
@@ -64,32 +69,33 @@ def _load(benchmark: Mapping[str, Any]) -> Load:
     return Load(kind or "unknown load", max_concurrency=cap)
 
 
-def _successful(benchmark: Mapping[str, Any], metric: str, *statistic: str) -> float | None:
+def _successful(benchmark: ResultJson, metric: str, *statistic: str) -> float | None:
     return number(dig(benchmark, "metrics", metric, "successful", *statistic))
 
 
-def _totals(benchmark: Mapping[str, Any]) -> dict[str, float]:
+def _totals(benchmark: ResultJson) -> Figures:
     counts = dig(benchmark, "metrics", "request_totals") or benchmark.get("request_totals")
     inputs, outputs, both = (
         _successful(benchmark, f"{part}_token_count", "total_sum") for part in ("prompt", "output", "total")
     )
     totals = {
-        "completed": dig(counts, "successful"),
-        "failed": dig(counts, "errored"),
-        "incomplete": dig(counts, "incomplete"),  # Cut off by the time limit, which is no failure.
-        "duration": benchmark.get("duration"),
-        "total_input_tokens": inputs,
-        "total_output_tokens": both - inputs if outputs is None and both and inputs else outputs,
+        metrics.COMPLETED: dig(counts, "successful"),
+        metrics.FAILED: dig(counts, "errored"),
+        metrics.INCOMPLETE: dig(counts, "incomplete"),  # Cut off by the time limit, which is no failure.
+        metrics.DURATION: benchmark.get("duration"),
+        metrics.INPUT_TOKENS: inputs,
+        metrics.OUTPUT_TOKENS: both - inputs if outputs is None and both and inputs else outputs,
     }
     return {key: value for key, raw in totals.items() if (value := number(raw)) is not None}
 
 
-def _add_rates(run: Run, benchmark: Mapping[str, Any]) -> None:
+def _add_rates(run: Run, benchmark: ResultJson) -> None:
     requests = _successful(benchmark, "requests_per_second", "mean")
     output = _successful(benchmark, "output_tokens_per_second", "mean")
     total = _successful(benchmark, "tokens_per_second", "mean")
     with_incomplete = number(dig(benchmark, "metrics", "output_tokens_per_second", "total", "mean"))
-    tokens_in, tokens_out = run.per_request("total_input_tokens"), run.per_request("total_output_tokens")
+    tokens_in = run.per_request(metrics.INPUT_TOKENS)
+    tokens_out = run.per_request(metrics.OUTPUT_TOKENS)
     # Some 0.4 files hold the mean speed of one request under the name of the server's throughput.
     if requests and tokens_in and tokens_out and output and output * _MAX_RATE_MISMATCH < requests * tokens_out:
         run.mark(
@@ -97,40 +103,42 @@ def _add_rates(run: Run, benchmark: Mapping[str, Any]) -> None:
             f"the file's {output:.1f} output tokens/s contradicts its own request rate and token counts, "
             "so token throughput was worked out from those",
         )
-        output, total, with_incomplete = requests * tokens_out, requests * (tokens_in + tokens_out), None
+        output = requests * tokens_out
+        total = requests * (tokens_in + tokens_out)
+        with_incomplete = None
     rates = {
-        "request_throughput": requests,
-        "output_throughput": output,
-        "total_token_throughput": total,
-        "output_throughput_with_incomplete": with_incomplete,
+        metrics.REQUEST_THROUGHPUT: requests,
+        metrics.OUTPUT_THROUGHPUT: output,
+        metrics.TOTAL_THROUGHPUT: total,
+        metrics.OUTPUT_WITH_INCOMPLETE: with_incomplete,
     }
     run.metrics |= {key: value for key, value in rates.items() if value is not None}
 
 
-def _add_latencies(run: Run, benchmark: Mapping[str, Any]) -> None:
+def _add_latencies(run: Run, benchmark: ResultJson) -> None:
     where = {"mean": ("mean",), "median": ("median",), "std": ("std_dev",)}
     paths: dict[str, tuple[str, ...]] = {**where, **{f"p{p}": ("percentiles", f"p{p}") for p in _PERCENTILES}}
     for ours, (theirs, to_ms) in _LATENCIES.items():
         for statistic, path in paths.items():
             if value := _successful(benchmark, theirs, *path):
-                run.metrics[f"{statistic}_{ours}_ms"] = value * to_ms
+                run.metrics[ours.of(statistic)] = value * to_ms
 
     listed = dig(benchmark, "requests", "successful")
-    if not isinstance(listed, list) or len(listed) != run.metrics.get("completed"):
+    if not isinstance(listed, list) or len(listed) != run.metrics.get(metrics.COMPLETED):
         return  # A sample, or with warm-ups mixed in.
     ttfts, latencies, lengths, tpots = (
         [value for each in listed if (value := number(dig(each, key)))]
         for key in ("time_to_first_token_ms", "request_latency", "output_tokens", "inter_token_latency_ms")
     )
     if len(ttfts) == len(latencies) == len(lengths) == len(listed) > 0:
-        failed = [0.0] * min(int(run.metrics.get("failed", 0)), 1_000_000)
+        failed = [0.0] * min(int(run.metrics.get(metrics.FAILED, 0)), 1_000_000)
         run.requests = Requests([ttft / 1000 for ttft in ttfts] + failed, latencies + failed, lengths + failed)
     if len(tpots) > 1:
         # GuideLLM weights this summary by tokens; vLLM counts each request once.
         cuts = statistics.quantiles(tpots, n=100, method="inclusive")
-        run.metrics |= {f"p{p}_tpot_ms": cuts[p - 1] for p in _PERCENTILES}
+        run.metrics |= {metrics.TPOT.percentile(p): cuts[p - 1] for p in _PERCENTILES}
         run.metrics |= {
-            "mean_tpot_ms": statistics.fmean(tpots),
-            "median_tpot_ms": statistics.median(tpots),
-            "std_tpot_ms": statistics.pstdev(tpots),
+            metrics.TPOT.mean: statistics.fmean(tpots),
+            metrics.TPOT.median: statistics.median(tpots),
+            metrics.TPOT.of("std"): statistics.pstdev(tpots),
         }

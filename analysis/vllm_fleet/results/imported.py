@@ -2,12 +2,25 @@
 
 import hashlib
 import re
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from vllm_fleet.common.values import SECRET, count, number, text
-from vllm_fleet.results.figures import check_requests, metric_name, take_figures
+from vllm_fleet.common.secrets import conceal, is_secret
+from vllm_fleet.common.values import count, number, text
+from vllm_fleet.contract.metrics import (
+    BATCH_MEAN,
+    BATCH_SECONDS,
+    BATCH_TOKEN_RATE,
+    COMPLETED,
+    OUTPUT_THROUGHPUT,
+    REQUEST_THROUGHPUT,
+    SENT,
+    TTFT,
+)
+from vllm_fleet.kinds.base import Kind, Ordered, ResultJson
+from vllm_fleet.kinds.latency import LATENCY
+from vllm_fleet.kinds.online import ONLINE, metric_under
+from vllm_fleet.kinds.throughput import THROUGHPUT
+from vllm_fleet.results.figures import check_complete, take_figures
 from vllm_fleet.results.measurement import Load, MeasuredHost, MeasuredWorkload, Run
 from vllm_fleet.results.names import REPEAT_WORD, name_model
 
@@ -26,13 +39,24 @@ WORKLOAD_KEYS = (
 )
 _BUILD_KEYS = ("build", "vllm_version", "backend_version", "version")
 _ARM_RECIPE_NAME = re.compile(r".+_sharegpt_mc[0-9]+")
-THROUGHPUT_KEYS = ("elapsed_time", "num_requests", "total_num_tokens", "requests_per_second", "tokens_per_second")
 
 
-def import_serve(path: Path, document: Mapping[str, Any]) -> Run:
-    run = Run(path, "vllm bench serve", {}, started=text(document.get("date")), load=_load(document))
-    take_figures(run, document)
-    check_requests(run)
+def recognise(path: Path, document: ResultJson) -> Run | None:
+    """The run in a file of any `vllm bench` command, or None if it is not one."""
+    measured = any(metric in document for metric in (REQUEST_THROUGHPUT, OUTPUT_THROUGHPUT, TTFT.mean))
+    if measured and any(key in document for key in (SENT, COMPLETED, "model_id")):
+        return import_serve(path, document)
+    if BATCH_TOKEN_RATE in document and BATCH_SECONDS in document:
+        return import_offline(path, THROUGHPUT, document)
+    if BATCH_MEAN in document:
+        return import_offline(path, LATENCY, document)
+    return None
+
+
+def import_serve(path: Path, document: ResultJson) -> Run:
+    run = Run(path, "vllm bench serve", {}, ONLINE, started=text(document.get("date")), load=_load(document))
+    take_figures(run, document, Ordered())
+    check_complete(run, Ordered())
     name_model(run, text(document.get("model_id")))
     run.facts = facts = _metadata(document)
     run.host = MeasuredHost(name=facts.pop("host", None) or facts.pop("hostname", None), cpu=facts.get("cpu_model"))
@@ -43,27 +67,12 @@ def import_serve(path: Path, document: Mapping[str, Any]) -> Run:
     return run
 
 
-def import_throughput(path: Path, document: Mapping[str, Any]) -> Run:
-    figures = {key: document.get(key) for key in THROUGHPUT_KEYS}
-    return offline_run(Run(path, "vllm bench throughput", {}, "throughput"), figures, document.get("model_id"))
-
-
-def import_latency(path: Path, document: Mapping[str, Any]) -> Run:
-    figures = {"avg_latency": document.get("avg_latency")}
-    if isinstance(percentiles := document.get("percentiles"), dict):
-        figures |= {f"p{percentile}_latency": value for percentile, value in percentiles.items()}
-    if isinstance(latencies := document.get("latencies"), list):
-        figures["iterations"] = len(latencies)
-    return offline_run(Run(path, "vllm bench latency", {}, "latency"), figures, document.get("model_id"))
-
-
-def offline_run(run: Run, figures: Mapping[str, Any], model: Any) -> Run:
-    run.metrics = {key: value for key, raw in figures.items() if (value := number(raw))}
-    run.load = Load("offline")
-    name_model(run, text(model))
+def import_offline(path: Path, kind: Kind, document: ResultJson) -> Run:
+    run = Run(path, f"vllm bench {kind.name}", {}, kind, load=Load("offline"))
+    take_figures(run, document, Ordered())
+    check_complete(run, Ordered())
+    name_model(run, text(document.get("model_id")))
     run.sample = content_id(run)
-    if not run.metrics.keys() & {"tokens_per_second", "avg_latency"}:
-        run.mark("invalid", "it holds no measurement above zero", "Measure again.")
     return run
 
 
@@ -73,10 +82,12 @@ def content_id(run: Run) -> str:
     return hashlib.sha256(ascii((run.started, run.model, figures)).encode()).hexdigest()[:16]
 
 
-def _load(document: Mapping[str, Any]) -> Load:
-    prompts, cap = count(document.get("num_prompts")), count(document.get("max_concurrency"))
+def _load(document: ResultJson) -> Load:
+    prompts = count(document.get(SENT))
+    cap = count(document.get("max_concurrency"))
     if strategy := document.get("ramp_up_strategy"):
-        start, end = document.get("ramp_up_start_rps"), number(document.get("ramp_up_end_rps"))
+        start = document.get("ramp_up_start_rps")
+        end = number(document.get("ramp_up_end_rps"))
         return Load(f"{strategy} ramp from {start}/s to rate", end, prompts, cap)
     if rate := number(document.get("request_rate")):
         raw = document.get("burstiness")
@@ -85,16 +96,17 @@ def _load(document: Mapping[str, Any]) -> Load:
     return Load("concurrency", cap, prompts) if cap else Load("burst", prompts, prompts)
 
 
-def _metadata(document: Mapping[str, Any]) -> dict[str, str]:
+def _metadata(document: ResultJson) -> dict[str, str]:
     """--metadata gives strings; a sweep adds its overrides with their own types. Other numbers are measurements."""
     from_sweep = "run_number" in document
     facts = {
-        key: words
+        key: conceal(key, words)
         for key, value in document.items()
         if (isinstance(value, str) or (from_sweep and isinstance(value, int | float | dict)))
-        and not (key in _HEADER or key in WORKLOAD_KEYS or metric_name(key) or SECRET.search(key))
+        and not (key in _HEADER or key in WORKLOAD_KEYS or metric_under(key))
         and not key.startswith(("spec_decode_", "probe_", "ramp_up_", "diffusion_", "run_number"))
         and (words := text(value))
+        and not is_secret(key, words)
     }
     if facts.get("tokenizer_id") == document.get("model_id"):
         facts.pop("tokenizer_id", None)
@@ -103,7 +115,7 @@ def _metadata(document: Mapping[str, Any]) -> dict[str, str]:
     return facts
 
 
-def _workload(path: Path, document: Mapping[str, Any]) -> MeasuredWorkload:
+def _workload(path: Path, document: ResultJson) -> MeasuredWorkload:
     chat = "chat" in str(document.get("endpoint_type") or document.get("backend"))
     definition = {"endpoint": "chat" if chat else "completions"}
     for key in WORKLOAD_KEYS:

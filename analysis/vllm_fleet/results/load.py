@@ -5,19 +5,19 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from vllm_fleet.common.errors import FleetError
+from vllm_fleet.common.run_folders import RECORD_FILE, RESULT_FILE, SUMMARY_FILE
 from vllm_fleet.common.values import dig, printable
+from vllm_fleet.contract.formats import RUN_FORMAT, STUDY_FORMAT, TUNING_FORMAT
 from vllm_fleet.results import ci_suite, imported, stored
 from vllm_fleet.results.discover import Folder, discover, file_identity
 from vllm_fleet.results.documents import read_documents, read_yaml_benchmarks
-from vllm_fleet.results.figures import is_serve_result
 from vllm_fleet.results.guidellm import import_guidellm
 from vllm_fleet.results.measurement import Run, Unread, UnreadableError
 from vllm_fleet.results.names import exclude_warm_ups, name_hosts
-from vllm_fleet.results.stored import HostStudy, Planned
-from vllm_fleet.results.tuning import TUNING_FORMAT, Tuning
+from vllm_fleet.results.stored_models import HostStudy, Planned
+from vllm_fleet.results.tuning import Tuning
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _YAML_SUFFIXES = (".yaml", ".yml")
@@ -70,14 +70,14 @@ def load_results(paths: Sequence[Path]) -> Results:
 
 
 def _share_scores(runs: list[Run]) -> None:
-    scored = {(run.host.name, run.fingerprint): run.scores for run in runs if run.scores and run.status != "invalid"}
+    scored = {(run.host.name, run.fingerprint): run.scores for run in runs if run.scores and run.is_sound}
     for run in runs if scored else ():
         run.scores = scored.get((run.host.name, run.fingerprint))
 
 
 def _relate_to_plans(results: Results) -> None:
     planned = {(study.study, study.host.name, each.key) for study in results.studies for each in study.planned}
-    sound = {(run.study, run.host.name, run.key) for run in results.runs if run.status != "invalid"}
+    sound = {(run.study, run.host.name, run.key) for run in results.runs if run.is_sound}
     by_server: dict[tuple[str | None, ...], list[Run]] = defaultdict(list)
     for run in results.runs:
         if not run.imported:
@@ -87,19 +87,19 @@ def _relate_to_plans(results: Results) -> None:
         still_planned = not planned.isdisjoint(keys.values())
         for run, key in keys.items():
             run.dropped = still_planned and key not in planned
-            run.retried = run.status == "invalid" and key in sound
+            run.retried = not run.is_sound and key in sound
 
 
 class _Reader:
     def __init__(self) -> None:
         self.results = Results()
         self._files: set[tuple[int, int]] = set()
-        self._records: dict[tuple[Any, ...], Run] = {}
+        self._records: dict[tuple[object, ...], Run] = {}
 
     def read_folder(self, folder: Folder) -> None:
-        if "record.json" in folder.beside and self._read_run_folder(folder.path):
+        if RECORD_FILE in folder.beside and self._read_run_folder(folder.path):
             return
-        if folder.path.parent.name == "runs" and (folder.path.parents[1] / "study.json").exists():
+        if folder.path.parent.name == "runs" and (folder.path.parents[1] / SUMMARY_FILE).exists():
             self._list(folder.path, "the run has no record.json. Collect it from the host again")
             return
         first = len(self.results.runs)
@@ -115,14 +115,14 @@ class _Reader:
 
     def _read_run_folder(self, folder: Path) -> bool:
         """False if its record.json is somebody else's."""
-        path = folder / "record.json"
+        path = folder / RECORD_FILE
         try:
             record = read_documents(path)[0]
-            if dig(record, "format") != stored.RUN_FORMAT:
+            if dig(record, "format") != RUN_FORMAT.name:
                 return False
             run = stored.read_run(path, record)
         except UnreadableError as error:
-            if not (folder / "result.json").exists() and folder.parent.name != "runs":
+            if not (folder / RESULT_FILE).exists() and folder.parent.name != "runs":
                 return False
             # Without the record, result.json must not pass as a valid run of another tool.
             self._list(path, error)
@@ -161,28 +161,24 @@ class _Reader:
             else:
                 self._list(path, f"entry {entry}: {each}" if len(found) > 1 else each)
 
-    def _recognise(self, path: Path, document: Any) -> list[Run]:
+    def _recognise(self, path: Path, document: object) -> list[Run]:
         if isinstance(document, UnreadableError):
             raise document
         if not isinstance(document, dict):
             raise UnreadableError(_NOT_A_RESULT)
-        if document.get("format") == stored.STUDY_FORMAT:
+        if document.get("format") == STUDY_FORMAT.name:
             if (study := stored.read_study(document)) not in self.results.studies:
                 self.results.studies.append(study)
             return []
-        if document.get("format") == TUNING_FORMAT:
+        if document.get("format") == TUNING_FORMAT.name:
             self.results.tunings.append(stored.read_tuning(document))
             return []
         if isinstance(document.get("benchmarks"), list):
             return import_guidellm(path, document)
         if "Test name" in document:
             return [ci_suite.import_summary_row(path, document)]
-        if is_serve_result(document):
-            return [imported.import_serve(path, document)]
-        if "tokens_per_second" in document and "elapsed_time" in document:
-            return [imported.import_throughput(path, document)]
-        if "avg_latency" in document:
-            return [imported.import_latency(path, document)]
+        if run := imported.recognise(path, document):
+            return [run]
         raise UnreadableError(_NOT_A_RESULT)
 
     def _add_suite_files(self, folder: Folder, runs: list[Run]) -> None:

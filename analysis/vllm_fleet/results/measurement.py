@@ -3,17 +3,20 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
 
+from vllm_fleet.contract.metrics import COMPLETED, DURATION, FAILED, SENT, Metric
+from vllm_fleet.contract.record import Status, is_sound
+from vllm_fleet.kinds import DEFAULT_KIND
+from vllm_fleet.kinds.base import CheckKind, Figures, Kind, WorkloadKind
 from vllm_fleet.results.scores import Scores
 
-Status = Literal["valid", "suspect", "invalid"]
-Kind = Literal["serve", "throughput", "latency", "quality"]
 OUR_TOOL = "vllm-fleet"
 
 
 @dataclass(frozen=True)
 class MeasuredHost:
+    """The machine that a run was measured on, as far as its result says."""
+
     name: str | None = None
     cpu: str | None = None
     architecture: str | None = None
@@ -65,6 +68,7 @@ class MeasuredWorkload:
     definition: tuple[tuple[str, str], ...] = ()
     natural_stop: bool | None = None
     name: str | None = field(default=None, compare=False)
+    kind: str = DEFAULT_KIND.name
 
 
 @dataclass(frozen=True)
@@ -80,8 +84,8 @@ class Requests:
 class Run:
     path: Path
     tool: str
-    metrics: dict[str, float]  # Under vLLM's key names.
-    kind: Kind = "serve"
+    metrics: Figures
+    kind: Kind = DEFAULT_KIND
     entry: int | None = None  # Which result, from 1, in a file of several.
     requests: Requests | None = None
     started: str | None = None
@@ -111,7 +115,6 @@ class Run:
     repeat: int | None = None
     attempt: int | None = None
     fingerprint: str | None = None
-    evidence: Mapping[str, Any] | None = None
     scores: Scores | None = None  # From the quality check of the same server.
     dropped: bool = False  # The study's latest launch still has its server, but no longer asks for this run.
     retried: bool = False  # It is invalid, and another attempt succeeded.
@@ -123,8 +126,17 @@ class Run:
 
     @property
     def is_comparable(self) -> bool:
-        """Other tools' offline files do not say what was measured."""
-        return self.kind == "serve" or (self.kind == "throughput" and not self.imported)
+        """Whether it is known what work it did."""
+        return isinstance(self.kind, WorkloadKind) and not (self.imported and self.kind.unranked)
+
+    @property
+    def is_sound(self) -> bool:
+        return is_sound(self.status)
+
+    @property
+    def own_scores(self) -> Scores | None:
+        """Its scores if it is a quality check itself, and not merely of a server that had one."""
+        return self.scores if isinstance(self.kind, CheckKind) else None
 
     @property
     def source(self) -> str:
@@ -135,20 +147,21 @@ class Run:
         """Equal if this is the very same run, reached by another path."""
         if self.imported:
             return self.path.resolve(), self.entry
-        return self.sample, self.key, self.attempt, self.started, self.metrics.get("duration")
+        return self.sample, self.key, self.attempt, self.started, self.metrics.get(DURATION)
 
     @property
     def lost_requests(self) -> int:
-        completed = self.metrics.get("completed")
+        completed = self.metrics.get(COMPLETED)
         if completed is None:
             return 0
-        return int(max(self.metrics.get("num_prompts", 0) - completed, self.metrics.get("failed", 0)))
+        return int(max(self.metrics.get(SENT, 0) - completed, self.metrics.get(FAILED, 0)))
 
     def source_at(self, path: str) -> str:
         return path if self.entry is None else f"{path}#{self.entry}"
 
-    def per_request(self, total: str) -> float | None:
-        tokens, completed = self.metrics.get(total), self.metrics.get("completed")
+    def per_request(self, total: Metric) -> float | None:
+        tokens = self.metrics.get(total)
+        completed = self.metrics.get(COMPLETED)
         return tokens / completed if tokens and completed else None
 
     def mark(self, status: Status, reason: str, remedy: str | None = None) -> None:

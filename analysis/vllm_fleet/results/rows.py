@@ -1,28 +1,27 @@
 """A run as one flat row, for `runs --json`, runs.csv and report.json."""
 
-from typing import Any
-
-from vllm_fleet.results.figures import TOTALS
+from vllm_fleet.contract.metrics import E2EL, ITL, TPOT, TTFT
+from vllm_fleet.kinds.online import TOTALS
 from vllm_fleet.results.measurement import Run
 
 # Present in every row, so that a script finds null rather than a missing key.
-_ALWAYS = dict.fromkeys(
+_ALWAYS: dict[str, object] = dict.fromkeys(
     [
         *TOTALS,
         *(
-            f"{statistic}_{metric}_ms"
-            for metric in ("ttft", "tpot", "itl", "e2el")
+            latency.of(statistic)
+            for latency in (TTFT, TPOT, ITL, E2EL)
             for statistic in ("mean", "median", "p95", "p99")
         ),
     ]
 )
 
 
-def run_row(run: Run) -> dict[str, Any]:
+def run_row(run: Run) -> dict[str, object]:
     return {
         "source": run.source,
         "tool": run.tool,
-        "kind": run.kind,
+        "kind": run.kind.name,
         "study": run.study,
         "host": run.host.name,
         "model": run.model,
@@ -45,7 +44,7 @@ def run_row(run: Run) -> dict[str, Any]:
         "reasons": run.reasons,
         "remedy": run.remedy,
         **_ALWAYS,
-        **run.metrics,
+        **{str(metric): value for metric, value in run.metrics.items()},
         "server_command": run.server_command,
         "client_command": run.client_command,
     }

@@ -5,7 +5,8 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-_LOOPS, _LOOP_CHARACTERS = 4, 40
+_LOOPS = 4
+_LOOP_CHARACTERS = 40
 
 
 class Passage(BaseModel):
@@ -28,7 +29,9 @@ class Reply(BaseModel):
 
     @property
     def fault(self) -> str | None:
-        return "empty" if not self.text.strip() else "looping" if ends_in_a_loop(self.text) else None
+        if not self.text.strip():
+            return "empty"
+        return "looping" if ends_in_a_loop(self.text) else None
 
 
 class Scores(BaseModel):

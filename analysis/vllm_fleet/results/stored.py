@@ -1,177 +1,75 @@
 """Our own format, as docs/results-format.md gives it."""
 
 import shlex
-from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import TypeVar
 
-from pydantic import BaseModel, InstanceOf, ValidationError, field_validator
+from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json, to_json
 
-from vllm_fleet.common.values import number, text
-from vllm_fleet.results.documents import read_own_result
-from vllm_fleet.results.figures import check_requests, take_figures
-from vllm_fleet.results.imported import THROUGHPUT_KEYS
-from vllm_fleet.results.measurement import OUR_TOOL, Load, MeasuredHost, MeasuredWorkload, Run, Status, UnreadableError
+from vllm_fleet.common.run_folders import RESULT_FILE
+from vllm_fleet.common.secrets import conceal_variables, hide, secrets_in_variables
+from vllm_fleet.common.values import text
+from vllm_fleet.contract.formats import RUN_FORMAT, STUDY_FORMAT, TUNING_FORMAT, Format
+from vllm_fleet.contract.metrics import PERPLEXITY
+from vllm_fleet.kinds import KINDS
+from vllm_fleet.kinds.base import CheckKind, Ordered, ResultJson, WorkloadKind
+from vllm_fleet.results.figures import check_complete, take_figures
+from vllm_fleet.results.measurement import OUR_TOOL, MeasuredWorkload, Run, UnreadableError
+from vllm_fleet.results.own_result import read_own_result
 from vllm_fleet.results.scores import Scores
+from vllm_fleet.results.stored_models import HostStudy, StoredRecord, StoredServer
+from vllm_fleet.results.stored_settings import as_shown
 from vllm_fleet.results.tuning import Tuning
+from vllm_fleet.upstream.flags import conceal_command, secrets_in_command
 
-RUN_FORMAT, STUDY_FORMAT = "vllm-fleet-run", "vllm-fleet-study"
-FORMAT_VERSION = 1
+_Stored = TypeVar("_Stored", bound=BaseModel)
+_COLLECT_AGAIN = "Collect the run from the host again."
 # Thousands of runs share a few commands, workloads and package lists, so each is worked out once.
 _quote = lru_cache(maxsize=4096)(shlex.quote)
-_Unchecked = InstanceOf[dict[str, Any]]  # Long, and only ever shown.
 
 
-class _Build(BaseModel):
-    name: str | None
-    image: str | None = None
-    version: str | None = None
-    source: str | None = None
-    sha256: str | None = None
-    python: str | None = None
-    packages: _Unchecked | None = None
+def read_study(document: ResultJson) -> HostStudy:
+    return _validate(HostStudy, STUDY_FORMAT, document)
 
 
-class _Model(BaseModel):
-    name: str
-    id: str
-    revision: str | None = None
-    family: str | None = None
-    precision: str | None = None
+def read_tuning(document: ResultJson) -> Tuning:
+    return _validate(Tuning, TUNING_FORMAT, document)
 
 
-class _Command(BaseModel):
-    argv: list[str] | None = None
-    env: dict[str, str] | None = None
-
-    def line(self) -> str | None:
-        variables = [f"{name}={_quote(value)}" for name, value in (self.env or {}).items()]
-        return " ".join([*variables, *map(_quote, self.argv)]) if self.argv else None
-
-
-class _Server(_Command):
-    variant: str | None = None
-    settings: dict[str, Any] | None = None
-    fingerprint: str | None = None
-    start_id: str | int | None = None
-
-
-class _Client(_Command):
-    version: str | None = None
-
-
-class _Workload(BaseModel):
-    name: str
-    kind: Literal["serve", "throughput", "quality"] = "serve"
-    dataset: str | None = None
-    subset_sha256: str | None = None
-    input_tokens: Any = None
-    output_tokens: int | None = None
-    natural_stop: bool | None = None
-    sampling: Any = None
-    seed: Any = None
-    warmups: Any = None
-
-
-class _Failure(BaseModel):
-    cause: str
-    remedy: str | None = None
-    server_down: bool = False
-
-
-class _Record(BaseModel):
-    study: str
-    id: str
-    key: str
-    repeat: int | None = None
-    attempt: int | None = None
-    started: str | None = None
-    host: MeasuredHost
-    build: _Build
-    model: _Model
-    server: _Server
-    client: _Client | None = None
-    workload: _Workload
-    load: Load
-    evidence: _Unchecked | None = None
-    failure: _Failure | None = None
-    status: Status
-    reasons: list[str] = []
-
-    @field_validator("load")
-    @classmethod
-    def _above_zero(cls, load: Load) -> Load:
-        if not number(load.value):
-            raise ValueError("its value should be a number above zero")
-        return load
-
-
-class Planned(BaseModel):
-    key: str | None = None
-    server: str | None = None
-    model: str | None = None
-    workload: str | None = None
-    load: Load | None = None
-    repeat: int | None = None
-
-
-class Skipped(BaseModel):
-    server: str | None = None
-    model: str | None = None
-    reasons: list[str] = []
-
-
-class HostStudy(BaseModel):
-    """One host's study.json."""
-
-    study: str
-    host: MeasuredHost
-    planned: list[Planned] = []
-    skipped: list[Skipped] = []
-    problems: list[str] = []
-
-
-Stored = TypeVar("Stored", bound=BaseModel)
-
-
-def read_study(document: Mapping[str, Any]) -> HostStudy:
-    return _validate(HostStudy, document)
-
-
-def read_tuning(document: Mapping[str, Any]) -> Tuning:
-    return _validate(Tuning, document)
-
-
-def read_run(path: Path, document: Mapping[str, Any]) -> Run:
+def read_run(path: Path, document: ResultJson) -> Run:
     """The run of the record at `path`, with the figures of the result.json beside it."""
-    record = _validate(_Record, document)
+    record = _validate(StoredRecord, RUN_FORMAT, document)
     try:
-        facts, workload = _as_texts(to_json(_facts(record))), _workload(to_json(record.workload))
+        facts = _shown_facts(to_json(_facts(record)))
+        workload = _workload(to_json(record.workload))
     except ValueError as error:
         raise UnreadableError(f"it is damaged ({error}). Collect it from the host again") from None
-    server, model = record.server, record.model
+    server = record.server
+    command = _server_command(server)
+    kind = KINDS[record.workload.kind]
+    load_name = kind.load_name if isinstance(kind, WorkloadKind) else None
     run = Run(
-        path=path.with_name("result.json"),
+        path=path.with_name(RESULT_FILE),
         tool=OUR_TOOL,
         metrics={},
-        kind=record.workload.kind,
+        kind=kind,
         started=record.started,
         host=record.host,
-        model=model.id,
-        model_name=model.name,
-        family=model.family or model.id,
-        precision=model.precision,
-        dtype=text((server.settings or {}).get("dtype")),
+        model=record.model.id,
+        model_name=record.model.name,
+        family=record.model.family or record.model.id,
+        precision=record.model.precision,
+        dtype=facts.get("dtype"),
         build=record.build.name,
         variant=server.variant,
         facts=facts,
         workload=workload,
-        load=replace(record.load, shape="offline batch") if record.workload.kind == "throughput" else record.load,
-        server_command=server.line(),
-        client_command=record.client.line() if record.client else None,
+        load=replace(record.load, shape=load_name) if load_name else record.load,
+        server_command=command.line,
+        client_command=" ".join(map(_quote, record.client.argv)) if record.client and record.client.argv else None,
         status=record.status,
         reasons=record.reasons,
         sample=f"{record.study}/{record.host.name}/{record.id if server.start_id is None else server.start_id}",
@@ -180,25 +78,21 @@ def read_run(path: Path, document: Mapping[str, Any]) -> Run:
         repeat=record.repeat,
         attempt=record.attempt,
         fingerprint=server.fingerprint,
-        evidence=record.evidence,
     )
     if record.failure:
-        run.status, run.remedy = "invalid", record.failure.remedy
+        run.status = "invalid"
+        run.remedy = record.failure.remedy
         run.broke_off = record.failure.server_down and server.start_id is not None
         if not any(record.failure.cause in reason for reason in run.reasons):
             run.reasons.insert(0, record.failure.cause)
+    run.reasons = [hide(reason, command.secrets) for reason in run.reasons]
     _add_result(run, record, path)
     return run
 
 
-def _validate(model: type[Stored], document: Mapping[str, Any]) -> Stored:
-    version = document.get("format_version")
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise UnreadableError(
-            f"it has format_version {version}, and this vllm-fleet reads up to {FORMAT_VERSION}. Upgrade vllm-fleet"
-        )
-    if version != FORMAT_VERSION:
-        raise UnreadableError("it has no valid format_version. Collect it from the host again")
+def _validate(model: type[_Stored], stored_as: Format, document: ResultJson) -> _Stored:
+    if why := stored_as.why_unreadable(document.get("format_version")):
+        raise UnreadableError(why)
     try:
         return model.model_validate(document)
     except ValidationError as error:
@@ -207,68 +101,72 @@ def _validate(model: type[Stored], document: Mapping[str, Any]) -> Stored:
         raise UnreadableError(f"it is damaged ({where}: {first['msg']}). Collect it from the host again") from None
 
 
-def _add_result(run: Run, record: _Record, record_path: Path) -> None:
-    explained = run.status == "invalid" and bool(run.reasons)
+def _add_result(run: Run, record: StoredRecord, record_path: Path) -> None:
+    explained = not run.is_sound and bool(run.reasons)
     try:
         result = read_own_result(run.path)
     except UnreadableError as error:
         if not explained:
-            run.mark("invalid", f"result.json: {error}", "Collect the run from the host again.")
+            run.mark("invalid", f"{RESULT_FILE}: {error}", _COLLECT_AGAIN)
         if not run.path.exists():
             run.path = record_path
         return
-    if run.kind == "quality":
+    if isinstance(run.kind, CheckKind):
         _add_scores(run, result)
         return
-    if run.kind == "throughput":
-        _add_batch(run, result, record.workload.output_tokens or 0)
-    else:
-        take_figures(run, result)
+    workload = record.workload
+    fixed_output_tokens = workload.output_tokens if workload.natural_stop is False else None
+    ordered = Ordered(record.load.prompts, workload.input_tokens, fixed_output_tokens)
+    take_figures(run, result, ordered)
     if not explained:
-        fixed = record.workload.output_tokens if record.workload.natural_stop is False else None
-        check_requests(run, record.load.prompts, fixed)
+        check_complete(run, ordered)
 
 
-def _add_scores(run: Run, result: Mapping[str, Any]) -> None:
+def _add_scores(run: Run, result: ResultJson) -> None:
     try:
         run.scores = Scores.model_validate(result)
     except ValidationError:
-        run.mark("invalid", "result.json: it holds no scores", "Collect the run from the host again.")
+        run.mark("invalid", f"{RESULT_FILE}: it holds no scores", _COLLECT_AGAIN)
     else:
-        run.metrics["perplexity"] = run.scores.perplexity
+        run.metrics[PERPLEXITY] = run.scores.perplexity
 
 
-def _add_batch(run: Run, result: Mapping[str, Any], output_tokens: int) -> None:
-    """vLLM saves input and output tokens as one sum. It ignores end-of-text here, so the output is known."""
-    run.metrics = {key: value for key in THROUGHPUT_KEYS if (value := number(result.get(key)))}
-    if run.metrics.keys() >= set(THROUGHPUT_KEYS):
-        requests, seconds = run.metrics["num_requests"], run.metrics["elapsed_time"]
-        run.metrics |= {
-            "completed": requests,
-            "duration": seconds,
-            "total_input_tokens": run.metrics["total_num_tokens"] - requests * output_tokens,
-            "total_output_tokens": requests * output_tokens,
-            "request_throughput": run.metrics["requests_per_second"],
-            "output_throughput": requests * output_tokens / seconds,
-        }
+@dataclass(frozen=True)
+class _ShownCommand:
+    line: str | None
+    secrets: list[str]  # An earlier release left some in its records.
+
+
+def _server_command(server: StoredServer) -> _ShownCommand:
+    return _shown_command(tuple(server.argv or ()), tuple((server.env or {}).items()))
 
 
 @lru_cache(maxsize=1024)
-def _as_texts(encoded: bytes) -> dict[str, str]:
-    return {key: words for key, value in from_json(encoded).items() if (words := text(value))}
+def _shown_command(argv: tuple[str, ...], variables: tuple[tuple[str, str], ...]) -> _ShownCommand:
+    env = dict(variables)
+    words = [f"{name}={_quote(value)}" for name, value in conceal_variables(env).items()]
+    words += map(_quote, conceal_command(argv))
+    return _ShownCommand(" ".join(words) if argv else None, secrets_in_command(argv) + secrets_in_variables(env))
+
+
+@lru_cache(maxsize=1024)
+def _shown_facts(encoded: bytes) -> dict[str, str]:
+    return {key: words for key, value in as_shown(from_json(encoded)).items() if (words := text(value))}
 
 
 @lru_cache(maxsize=1024)
 def _workload(encoded: bytes) -> MeasuredWorkload:
-    parts = _as_texts(encoded)
+    values = from_json(encoded)
+    parts = {key: words for key, value in values.items() if (words := text(value))}
     definition = tuple(part for part in parts.items() if part[0] not in ("name", "kind"))
-    return MeasuredWorkload(definition, from_json(encoded)["natural_stop"], parts.get("name"))
+    return MeasuredWorkload(definition, values["natural_stop"], parts.get("name"), values["kind"])
 
 
-def _facts(record: _Record) -> dict[str, Any]:
+def _facts(record: StoredRecord) -> dict[str, object]:
     """In the order in which a reader wants to see differences: the long tail of packages is last."""
-    build, packages = record.build, record.build.packages or {}
-    facts: dict[str, Any] = {
+    build = record.build
+    packages = build.packages or {}
+    facts: dict[str, object] = {
         "vLLM": build.version,
         "build source": build.source,
         "image": build.image,

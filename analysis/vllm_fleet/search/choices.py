@@ -1,8 +1,8 @@
 """What tuning may try next, and which of that would be the same server again."""
 
 import json
+from collections.abc import Sequence
 from math import ceil
-from typing import Any
 
 from vllm_fleet.plan.sized_servers import demand_of
 from vllm_fleet.search.subject import Subject
@@ -23,13 +23,14 @@ def knob_names(subject: Subject) -> list[str]:
     return [name for name in dict.fromkeys([*BUILT_IN, *listed]) if listed.get(name, True)]
 
 
-def values_of(knob: str, subject: Subject, current: Settings) -> list[Any]:
+def values_of(knob: str, subject: Subject, current: Settings) -> Sequence[object]:
+    """Those worth trying next, from the current settings."""
     if listed := subject.study.knobs.get(knob):
         return listed
     layout = subject.layout(current, subject.workload)
     ranks = layout.tensor_parallel_size * layout.data_parallel_size
     in_flight = ceil(subject.workload.most_in_flight / layout.data_parallel_size)
-    values: dict[str, list[Any]] = {
+    values: dict[str, Sequence[object]] = {
         "dtype": ["bfloat16", "float32"],
         "binding": [{"omp_threads_bind": "auto", "reserved_cpus": each * ranks} for each in (0, 1, 2)],
         "layout": _layouts(subject, layout.reserved_cpus // ranks),
@@ -71,13 +72,13 @@ def behaviour(subject: Subject, settings: Settings, layout: Layout) -> str:
     return json.dumps(settings.model_dump() | effective, sort_keys=True)
 
 
-def describe_value(value: Any) -> str:
+def describe_value(value: object) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{key}={describe_value(each)}" for key, each in value.items())
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def _layouts(subject: Subject, reserved_a_rank: int) -> list[dict[str, Any]]:
+def _layouts(subject: Subject, reserved_a_rank: int) -> list[dict[str, object]]:
     """One rank, one for each NUMA node, and two for each."""
     nodes = len(host_from_facts(subject.facts).usable_nodes)
     return [

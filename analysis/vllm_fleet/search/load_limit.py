@@ -3,10 +3,15 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TypedDict
 
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.compare.capacity import Capacity, find_capacity
+from vllm_fleet.contract.metrics import (
+    OUTPUT_THROUGHPUT,
+    REQUEST_THROUGHPUT,
+)
+from vllm_fleet.contract.record import LoadShape
 from vllm_fleet.search.rounds import Measure, NothingMeasured, Round, SearchStopped
 from vllm_fleet.search.subject import Subject, with_load
 from vllm_fleet.study.slo import Slo
@@ -21,10 +26,34 @@ _MOST_CONFIRMATIONS = 4
 @dataclass(frozen=True)
 class CapacityGoal:
     slo: Slo
-    shape: str = "concurrency"
+    shape: LoadShape = "concurrency"
     highest: float | None = None
     repeats: int = 3
     seconds: float = 60  # Of arrivals at a rate, for a queue to show.
+
+
+class TriedLoad(TypedDict):
+    value: float
+    meets: bool
+
+
+class LoadLimit(TypedDict):
+    """The answer for one server, as `capacity --json` prints it."""
+
+    host: str
+    server: str
+    workload: str
+    slo: str
+    shape: LoadShape
+    capacity: float | None
+    at_least: bool
+    output_throughput: float | None
+    request_throughput: float | None
+    cost_per_million_output_tokens: float | None
+    kv_cache_gib: int | str | None
+    notes: list[str]
+    runs: int
+    loads: list[TriedLoad]
 
 
 def find_limit(
@@ -35,7 +64,8 @@ def find_limit(
     whole: bool,
 ) -> float | None:
     """The highest value within the bounds that meets the SLO once and then holds it."""
-    (lowest, highest), known = bounds, dict[float, bool]()
+    lowest, highest = bounds
+    known: dict[float, bool] = {}
     for _ in range(_MOST_CONFIRMATIONS):
         while True:
             bad = min((value for value, met in known.items() if not met), default=math.inf)
@@ -60,16 +90,19 @@ def find_limit(
 
 class CapacitySearch:
     def __init__(self, subject: Subject, goal: CapacityGoal, measure: Measure) -> None:
-        self.subject, self.goal, self.measure = subject, goal, measure
-        if subject.workload.kind != "serve":
+        self.subject = subject
+        self.goal = goal
+        self.measure = measure
+        if not subject.workload.rules.latencies:
             raise FleetError(
                 f"--workload: the offline workload {subject.workload_name} has no latencies. Choose another."
             )
         self.highest = self._highest()
         self._rounds: dict[float, Round] = {}
 
-    def run(self) -> dict[str, Any]:
-        subject, shape = self.subject, self.goal.shape
+    def run(self) -> LoadLimit:
+        subject = self.subject
+        shape = self.goal.shape
         if subject.problems:
             raise SearchStopped(" ".join(subject.problems))
         self._settings = subject.server.settings
@@ -81,7 +114,7 @@ class CapacitySearch:
         limit = find_limit(
             lambda value: self._meets(value, repeats=1),
             lambda value: self._meets(value, repeats=1 + self.goal.repeats),
-            max(getattr(subject.workload, shape), default=1),
+            max(subject.workload.values_of(shape), default=1),
             (min(_LOWEST[shape], self.highest), self.highest),
             whole=shape == "concurrency",
         )
@@ -109,27 +142,35 @@ class CapacitySearch:
         return find_capacity(series, self.goal.slo, self.subject.study.price_per_hour) if series else None
 
     def _workload(self, value: float) -> Workload:
-        workload, shape = self.subject.workload, self.goal.shape
+        workload = self.subject.workload
         # One subset for all loads, or their runs would not be one curve.
         subset = (
             {} if workload.dataset == "random" else {"subset_size": workload.subset_size or self._prompts(self.highest)}
         )
-        return with_load(workload, shape, [value], prompts=self._prompts(value), **subset)
+        return with_load(workload, self.goal.shape, [value], prompts=self._prompts(value), **subset)
 
     def _prompts(self, value: float) -> int:
-        needed = value * (2 if self.goal.shape == "concurrency" else self.goal.seconds)
-        return max(self.subject.workload.prompts, math.ceil(needed))
+        return max(self.subject.workload.prompts, math.ceil(value * self._prompts_a_unit))
+
+    @property
+    def _prompts_a_unit(self) -> float:
+        """The prompts that a run needs for each request in flight, or for each arrival a second."""
+        return 2 if self.goal.shape == "concurrency" else self.goal.seconds
 
     def _highest(self) -> float:
-        goal, subset = self.goal, self.subject.workload.subset_size
-        allowed = subset / (2 if goal.shape == "concurrency" else goal.seconds) if subset else math.inf
+        goal = self.goal
+        subset = self.subject.workload.subset_size
+        allowed = subset / self._prompts_a_unit if subset else math.inf
         if goal.highest and goal.highest > allowed:
             raise FleetError(f"--max: the workload's subset_size {subset} is enough for {allowed:.3g}. Raise it.")
         highest = goal.highest or min(_HIGHEST[goal.shape], allowed)
         return max(1, int(highest)) if goal.shape == "concurrency" else math.floor(highest * 1000) / 1000
 
-    def _answer(self, limit: float | None) -> dict[str, Any]:
+    def _answer(self, limit: float | None) -> LoadLimit:
         found = self._capacity(limit) if limit else None
+        notes = list(found.attainment.notes) if found and found.attainment else []
+        if found and found.point and found.point.suspect:
+            notes.append("suspect")
         return {
             "host": self.subject.host_name,
             "server": self.subject.server.name,
@@ -138,13 +179,11 @@ class CapacitySearch:
             "shape": self.goal.shape,
             "capacity": limit,
             "at_least": limit == self.highest,
-            "output_throughput": found and found.rate("output_throughput"),
-            "request_throughput": found and found.rate("request_throughput"),
-            "cost_per_million_output_tokens": found and found.cost_per_million_tokens,
+            "output_throughput": found.rate(OUTPUT_THROUGHPUT) if found else None,
+            "request_throughput": found.rate(REQUEST_THROUGHPUT) if found else None,
+            "cost_per_million_output_tokens": found.cost_per_million_tokens if found else None,
             "kv_cache_gib": None if self.subject.study.url else self._settings.kv_cache_gib,
-            "notes": [*found.attainment.notes, *["suspect"] * found.point.suspect]
-            if found and found.attainment and found.point
-            else [],
+            "notes": notes,
             "runs": sum(len(done.runs) for done in self._rounds.values()),
             "loads": [
                 {"value": value, "meets": bool((each := self._capacity(value)) and each.point)}

@@ -4,11 +4,13 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from vllm_fleet.common.files import read_json, write_json
 from vllm_fleet.common.hashing import digest
+from vllm_fleet.common.run_folders import RECORD_FILE
 from vllm_fleet.compare.series import Series, group_runs
+from vllm_fleet.contract.record import Record
 from vllm_fleet.results.load import load_results
 from vllm_fleet.results.measurement import Run
 
@@ -23,6 +25,8 @@ class NothingMeasured(SearchStopped):
 
 @dataclass(frozen=True)
 class Ending:
+    """How a round's study ended on its host."""
+
     keys: list[str]  # Of the planned runs.
     skipped: list[str]  # Why a server was not run.
 
@@ -38,30 +42,45 @@ class Round:
         return groups[0].series[0] if groups else None
 
     def why_none(self, variant: str) -> str:
-        invalid = [run for run in self.runs if run.variant == variant and run.status == "invalid" and not run.retried]
+        invalid = [run for run in self.runs if run.variant == variant and not run.is_sound and not run.retried]
         reasons = [reason for run in invalid for reason in run.reasons]
         return [*self.skipped, *reasons, "It left no run."][0]
 
 
-Measure = Callable[[dict[str, Any]], Round]
+Variables = dict[str, object]
+"""fleet_ variables without their prefix, which replace the study's for one round. The schema checks them."""
+Measure = Callable[[Variables], Round]
+
+
+class _JournalEntry(TypedDict):
+    keys: list[str]
+    skipped: list[str]
+    seconds: float
 
 
 class Rounds:
-    def __init__(self, folder: Path, identity: str, launch: Callable[[dict[str, Any]], Ending]) -> None:
-        self.folder, self.identity, self.launch = folder, identity, launch
+    def __init__(
+        self, folder: Path, identity: str, is_current: Callable[[Record], bool], launch: Callable[[Variables], Ending]
+    ) -> None:
+        """`is_current` says whether a run was made with what the host has now."""
+        self.folder = folder
+        self.identity = identity
+        self.is_current = is_current
+        self.launch = launch
         self._journal = folder / ".rounds.json"
         self._failed: set[str] = set()
 
-    def __call__(self, variables: dict[str, Any]) -> Round:
-        name, journal = digest([self.identity, variables]), read_json(self._journal, {})
+    def __call__(self, variables: Variables) -> Round:
+        name = digest([self.identity, variables])
+        journal: dict[str, _JournalEntry] = read_json(self._journal, {})
         entry = journal.get(name)
-        if not entry or not (entry["skipped"] or self._runs(entry["keys"])):
+        if not entry or not self._can_replay(entry):
             began = time.monotonic()
             ending = self.launch(variables)
-            entry = {**vars(ending), "seconds": time.monotonic() - began}
+            entry = {"keys": ending.keys, "skipped": ending.skipped, "seconds": time.monotonic() - began}
             write_json(self._journal, journal | {name: entry})
         runs = self._runs(entry["keys"])
-        if entry["skipped"] or set(entry["keys"]) - {run.key for run in runs if run.status != "invalid"}:
+        if entry["skipped"] or set(entry["keys"]) - {run.key for run in runs if run.is_sound}:
             self._failed.add(name)
         return Round(runs, entry["skipped"], entry["seconds"])
 
@@ -70,6 +89,11 @@ class Rounds:
         if self._failed:
             journal = read_json(self._journal)
             write_json(self._journal, {name: entry for name, entry in journal.items() if name not in self._failed})
+
+    def _can_replay(self, entry: _JournalEntry) -> bool:
+        runs = self._runs(entry["keys"])
+        records = (read_json(run.path.with_name(RECORD_FILE)) for run in runs)
+        return bool(entry["skipped"] or runs) and all(map(self.is_current, records))
 
     def _runs(self, keys: list[str]) -> list[Run]:
         return [run for run in load_results([self.folder]).runs if run.key in keys] if keys else []

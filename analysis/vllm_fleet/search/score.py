@@ -5,26 +5,31 @@ from dataclasses import dataclass
 
 from vllm_fleet.compare.capacity import Attainment, find_capacity
 from vllm_fleet.compare.series import Point, Series
+from vllm_fleet.contract.metrics import (
+    Metric,
+)
 from vllm_fleet.study.slo import Slo
-
-METRIC = "output_throughput"
 
 
 @dataclass(frozen=True)
 class Score:
+    metric: Metric
     point: Point | None  # None if it misses the SLO at every load.
     nearness: float = 0  # Then, the limit over what was observed: it still points the way.
 
     @property
     def throughput(self) -> float | None:
-        return self.point.mean(METRIC) if self.point else None
+        return self.point.mean(self.metric) if self.point else None
 
     def over(self, other: "Score | None") -> float:
+        """How many times better this is. Meeting the SLO is infinitely better than missing it."""
         if other is None or (self.point and not other.point):
             return math.inf
         if self.throughput and other.throughput:
             return self.throughput / other.throughput
-        return 0 if other.point or not self.nearness else self.nearness / (other.nearness or self.nearness / 2)
+        if other.point or not self.nearness:
+            return 0
+        return self.nearness / (other.nearness or self.nearness / 2)
 
 
 def score_of(series: Series | None, slo: Slo | None) -> Score | None:
@@ -32,8 +37,8 @@ def score_of(series: Series | None, slo: Slo | None) -> Score | None:
         return None
     capacity = find_capacity(series, slo, None)
     if capacity.point or not slo:
-        return Score(capacity.point)
-    return Score(None, max(_nearness(attainment, slo) for attainment in capacity.attainments))
+        return Score(series.kind.lead, capacity.point)
+    return Score(series.kind.lead, None, max(_nearness(attainment, slo) for attainment in capacity.attainments))
 
 
 def _nearness(attainment: Attainment, slo: Slo) -> float:

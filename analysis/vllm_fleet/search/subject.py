@@ -1,11 +1,15 @@
 """One server on one host under one workload: what a search varies the settings or the load of."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from vllm_fleet.common.errors import FleetError
-from vllm_fleet.common.hashing import digest
+from vllm_fleet.contract.facts import HostFacts
+from vllm_fleet.contract.record import LoadShape, Record
+from vllm_fleet.identity import is_same_build, search_identity
+from vllm_fleet.plan.models import found_model, shape_of
 from vllm_fleet.plan.sized_servers import layout_of
+from vllm_fleet.search.rounds import Variables
 from vllm_fleet.sizing.host import host_from_facts
 from vllm_fleet.sizing.layout import Layout
 from vllm_fleet.sizing.model import ModelShape
@@ -13,7 +17,7 @@ from vllm_fleet.sizing.problems import model_problems
 from vllm_fleet.study.schema import Study
 from vllm_fleet.study.servers import Server, expand_servers
 from vllm_fleet.study.settings import Settings
-from vllm_fleet.study.workloads import Workload
+from vllm_fleet.study.workloads import Lengths, Workload
 
 # What sizing chose from all of the study's workloads. A search runs only one, and must not get another server for it.
 _HELD = ("dtype", "tensor_parallel_size", "data_parallel_size", "max_model_len")
@@ -23,25 +27,37 @@ _HELD = ("dtype", "tensor_parallel_size", "data_parallel_size", "max_model_len")
 class Subject:
     host_name: str
     study: Study
-    facts: dict[str, Any]
+    facts: HostFacts
     server: Server
     workload_name: str
     workload: Workload
 
     @property
     def shape(self) -> ModelShape:
-        found = self.facts["models"][self.server.model]
-        return ModelShape(found["config"], found["weights_bytes"])
+        return shape_of(found_model(self.server.model, self.study, self.facts))
 
     @property
     def problems(self) -> list[str]:
-        return model_problems(self.study.models[self.server.model].id, self.facts["models"][self.server.model])
+        return model_problems(self.study.models[self.server.model].id, self.facts["models"][self.server.model]["error"])
 
     @property
     def identity(self) -> str:
         """Equal only if a round's earlier results still answer for it."""
-        hardware = host_from_facts(self.facts).describe() | {"kernel": None, "os": None}
-        return digest([self.study.fingerprint, hardware, self.facts["models"][self.server.model]["revision"]])
+        lookup = self.facts["models"][self.server.model]
+        return search_identity(
+            self.study.unfiltered().fingerprint_under({self.workload_name: self.workload}),
+            host_from_facts(self.facts).describe(),
+            lookup["revision"] if lookup["error"] is None else None,
+        )
+
+    def still_has_build_of(self, record: Record) -> bool:
+        """A venv of the user's, or an image's name, can come to hold something else with no variable changed."""
+        if self.study.url:
+            return True
+        build = self.study.builds[self.server.build]
+        return is_same_build(
+            record, self.facts["venvs"].get(build.venv or ""), self.facts["images"].get(build.image or "")
+        )
 
     def layout(self, settings: Settings, workload: Workload | None = None) -> Layout:
         workloads = {self.workload_name: workload} if workload else self.server.workloads
@@ -52,9 +68,10 @@ class Subject:
         layout = self.layout(self.server.settings)
         return self.server.settings.model_copy(update={name: getattr(layout, name) for name in _HELD})
 
-    def variables(self, variants: dict[str, Settings], workload: Workload, repeats: int) -> dict[str, Any]:
+    def variables(self, variants: dict[str, Settings], workload: Workload, repeats: int) -> Variables:
         """Those that make the study one round of the search."""
-        study, build = self.study, self.server.build
+        study = self.study
+        build = self.server.build
         builds = {
             name: study.builds[name].model_dump() | {"client_only": name != build} for name in (study.client, build)
         }
@@ -66,18 +83,23 @@ class Subject:
             "workloads": {self.workload_name: workload.model_dump(exclude_unset=True, exclude={"servers"})},
             "repeats": repeats,
             "restart": "repeat",
-            **{"tuned": {}, "quality": False, "baseline": None, "only_models": [], "only_precisions": []},
+            "tuned": {},
+            "quality": False,
+            "baseline": None,
+            "only_models": [],
+            "only_precisions": [],
         }
 
 
-def subjects_on(host: str, study: Study, facts: dict[str, Any], workload_name: str | None) -> list[Subject]:
+def subjects_on(host: str, study: Study, facts: HostFacts, workload_name: str | None) -> list[Subject]:
     """By default, under the first workload that each server has."""
-    subjects, names = [], dict[str, None]()
+    subjects = []
+    names: dict[str, None] = {}
     for server in expand_servers(study):
         single = {
-            name: _with_lengths(workload, tokens_in, tokens_out)
+            lengths.name: _with_lengths(workload, lengths)
             for base, workload in server.workloads.items()
-            for name, tokens_in, tokens_out in workload.lengths(base)
+            for lengths in workload.lengths(base)
         }
         names |= dict.fromkeys(single)
         if (chosen := workload_name or next(iter(single))) in single:
@@ -89,11 +111,13 @@ def subjects_on(host: str, study: Study, facts: dict[str, Any], workload_name: s
     return subjects
 
 
-def with_load(workload: Workload, shape: str, values: list[Any], **changes: Any) -> Workload:
-    return workload.model_copy(update={"concurrency": [], "burst": [], "rate": [], shape: values, **changes})
+def with_load(workload: Workload, shape: LoadShape, values: Sequence[float], **changes: object) -> Workload:
+    """The workload at these loads and no others."""
+    return workload.model_copy(update={"concurrency": [], "burst": [], "rate": [], shape: list(values), **changes})
 
 
-def _with_lengths(workload: Workload, tokens_in: int | None, tokens_out: int) -> Workload:
-    return workload.model_copy(
-        update={"output_tokens": [tokens_out], **({"input_tokens": [tokens_in]} if tokens_in else {})}
-    )
+def _with_lengths(workload: Workload, lengths: Lengths) -> Workload:
+    changes = {"output_tokens": [lengths.output_tokens]}
+    if lengths.input_tokens:
+        changes["input_tokens"] = [lengths.input_tokens]
+    return workload.model_copy(update=changes)

@@ -3,15 +3,14 @@
 import math
 import re
 from dataclasses import dataclass, replace
-from typing import Any
 
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.common.hashing import digest
 from vllm_fleet.compare.intervals import ratio
-from vllm_fleet.results.tuning import Confirmation, Trial, Tuning
+from vllm_fleet.results.tuning import Confirmation, Trial, Tuning, TuningVerdict
 from vllm_fleet.search.choices import behaviour, describe_value, knob_names, values_of, vllm_defaults
 from vllm_fleet.search.rounds import Measure, Round, SearchStopped
-from vllm_fleet.search.score import METRIC, Score, score_of
+from vllm_fleet.search.score import Score, score_of
 from vllm_fleet.search.subject import Subject, with_load
 from vllm_fleet.study.knobs import turn
 from vllm_fleet.study.settings import Settings
@@ -36,7 +35,9 @@ class TuningGoal:
 
 class Tuner:
     def __init__(self, subject: Subject, goal: TuningGoal, measure: Measure) -> None:
-        self.subject, self.goal, self.measure = _at_the_loads_that_count(subject, goal.slo), goal, measure
+        self.subject = _at_the_loads_that_count(subject, goal.slo)
+        self.goal = goal
+        self.measure = measure
         self.knobs = list(goal.only_knobs) or knob_names(subject)
         self.trials: list[Trial] = []
         self._rounds: list[Round] = []
@@ -51,22 +52,22 @@ class Tuner:
         start = vllm_defaults(self.subject) if self.goal.from_vllm_defaults else self.subject.as_sized()
         self._best = start
         self._try("start", "vLLM's defaults" if self.goal.from_vllm_defaults else "as sized", start)
-        start_works, knobs = bool(self._score and self._score.point), self.knobs
+        start_works = bool(self._score and self._score.point)
+        knobs = self.knobs
         while knobs and not self._out_of_budget:
             before = self._best
             unsettled = [knob for knob in knobs if not self._explore(knob)]
             knobs = unsettled if self._best != before else []
         has_winner = self._best != start and self._score and self._score.point
         confirmation = self._confirm(start) if has_winner else None
-        better = confirmation is not None and _is_better(confirmation)
-        start_works = confirmation.start is not None if confirmation else start_works
+        verdict = _verdict(confirmation, start_works)
         return Tuning(
             host=self.subject.host_name,
             model=self.subject.server.model,
             workload=self.subject.workload_name,
             slo=str(self.goal.slo) if self.goal.slo else None,
-            verdict="better" if better else "no better" if start_works else "failed",
-            settings=self._as_variables(self._best if better else start),
+            verdict=verdict,
+            settings=self._as_variables(self._best if verdict == "better" else start),
             trials=self.trials,
             confirmation=confirmation,
             runs=self._runs,
@@ -74,10 +75,11 @@ class Tuner:
         )
 
     def _check(self) -> None:
-        subject, known = self.subject, knob_names(self.subject)
+        subject = self.subject
+        known = knob_names(subject)
         if subject.study.url:
             raise FleetError("fleet_url: its server is not ours to tune. Remove it, or use `vllm-fleet capacity`.")
-        if self.goal.slo and subject.workload.kind != "serve":
+        if self.goal.slo and not subject.workload.rules.latencies:
             raise FleetError(f"--slo: the offline workload {subject.workload_name} has no latencies. Choose another.")
         if unknown := sorted(set(self.knobs) - set(known)):
             raise FleetError(f"--knob: there is no {unknown[0]}. Choose from {', '.join(known)}, or set fleet_knobs.")
@@ -115,24 +117,30 @@ class Tuner:
             trial.note = done.why_none(variant)
             return
         gain = score.over(self._score)
-        trial.output_throughput, trial.note = score.throughput, _remarks(score, self.goal.slo)
+        trial.output_throughput = score.throughput
+        trial.note = _remarks(score, self.goal.slo)
         trial.gain = gain if score.point and gain < math.inf else None
-        trial.outcome = "start" if knob == "start" else "kept" if gain > _WORTH_KEEPING else "no gain"
+        trial.outcome = "no gain"
         if gain > _WORTH_KEEPING:
-            self._best, self._score = settings, score
+            trial.outcome = "kept"
+            self._best = settings
+            self._score = score
+        if knob == "start":
+            trial.outcome = "start"
 
     def _confirm(self, start: Settings) -> Confirmation:
         mark = digest([start.model_dump(), self._best.model_dump()])[:6]
         variants = {f"confirm_start-{mark}": start, f"confirm_winner-{mark}": self._best}
         done = self._measure(variants, self.goal.repeats, self.subject.study.attempts)
-        old, new = ((score_of(done.series(name), self.goal.slo) or Score(None)).point for name in variants)
+        lead = self.subject.workload.rules.lead
+        old, new = ((score_of(done.series(name), self.goal.slo) or Score(lead, None)).point for name in variants)
         if new and new.repeats < self.goal.repeats:
             new = None  # Settings that fail now and then are nothing to serve, however fast they are otherwise.
         return Confirmation(
             repeats=new.repeats if new else 0,
-            start=old.mean(METRIC) if old else None,
-            winner=new.mean(METRIC) if new else None,
-            **(ratio([old.samples(METRIC)], [new.samples(METRIC)]).as_json() if old and new else {}),
+            start=old.mean(lead) if old else None,
+            winner=new.mean(lead) if new else None,
+            **(ratio([old.samples(lead)], [new.samples(lead)]).as_json() if old and new else {}),
         )
 
     def _measure(self, variants: dict[str, Settings], repeats: int, attempts: int) -> Round:
@@ -148,16 +156,18 @@ class Tuner:
         """With enough left to confirm it."""
         if not self._rounds:
             return True
-        starts, goal = 1 + 2 * self.goal.repeats, self.goal
+        goal = self.goal
+        starts = 1 + 2 * goal.repeats
         seconds = [done.seconds for done in self._rounds]
         # The first round also provisions the host.
         expected = sum(seconds) + starts * (sum(seconds[1:]) / len(seconds[1:]) if seconds[1:] else 0)
         in_time = goal.max_minutes is None or expected <= goal.max_minutes * 60
         return in_time and self._runs + starts * len(self.subject.workload.loads) <= goal.max_runs
 
-    def _as_variables(self, settings: Settings) -> dict[str, Any]:
+    def _as_variables(self, settings: Settings) -> dict[str, object]:
         """All that was tuned or differs from the study's own. The context goes on following the workloads."""
-        own, chosen = self.subject.server.settings.model_dump(), settings.model_dump()
+        own = self.subject.server.settings.model_dump()
+        chosen = settings.model_dump()
         earlier = self.subject.study.tuned.get(self.subject.server.model, Settings()).model_fields_set
         if "max_model_len" not in self.knobs:
             chosen["max_model_len"] = own["max_model_len"]
@@ -167,7 +177,7 @@ class Tuner:
 def _at_the_loads_that_count(subject: Subject, slo: Slo | None) -> Subject:
     """Throughput peaks at the highest load. Within an SLO, which load that is depends on the settings."""
     shape = subject.workload.loads[0]["shape"]
-    values = sorted(getattr(subject.workload, shape))
+    values = sorted(subject.workload.values_of(shape))
     return replace(subject, workload=with_load(subject.workload, shape, values if slo else values[-1:]))
 
 
@@ -175,6 +185,14 @@ def _variant_name(knob: str, settings: Settings) -> str:
     """The start is the default variant, which makes it the report's baseline."""
     name = re.sub(r"[^A-Za-z0-9]+", "_", knob).strip("_")[:40]
     return DEFAULT if knob == "start" else f"{name}-{digest(settings.model_dump())[:6]}"
+
+
+def _verdict(confirmation: Confirmation | None, start_works: bool) -> TuningVerdict:
+    if confirmation:
+        if _is_better(confirmation):
+            return "better"
+        start_works = confirmation.start is not None
+    return "no better" if start_works else "failed"
 
 
 def _is_better(check: Confirmation) -> bool:
@@ -186,7 +204,12 @@ def _is_better(check: Confirmation) -> bool:
 def _remarks(score: Score, slo: Slo | None) -> str:
     if not score.point:
         return "misses the SLO"
-    return ", ".join([f"at {score.point.load}"] * bool(slo) + ["suspect"] * score.point.suspect)
+    remarks = []
+    if slo:
+        remarks.append(f"at {score.point.load}")
+    if score.point.suspect:
+        remarks.append("suspect")
+    return ", ".join(remarks)
 
 
 def _cause(problem: str) -> str:

@@ -1,7 +1,7 @@
 """Stores what tuning found, and writes the winners as an inventory."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import yaml
 
@@ -9,6 +9,7 @@ from vllm_fleet.common.files import write_atomically, write_json
 from vllm_fleet.results.discover import TUNED_FILE
 from vllm_fleet.results.load import load_results
 from vllm_fleet.results.tuning import Tuning
+from vllm_fleet.study.settings import Settings
 
 _HEADER = "# Written by vllm-fleet tune. Name it after your inventory: -i inventory/hosts.yml -i tuned.yml\n"
 
@@ -28,15 +29,22 @@ def store_tuning(host_folder: Path, tuning: Tuning) -> None:
     write_json(host_folder / f"tuning-{tuning.model}.json", tuning.model_dump())
 
 
-def write_tuned_inventory(study_folder: Path, earlier: dict[str, dict[str, Any]]) -> Path | None:
-    """From every tuning in the folder, so that one host or model at a time adds up. `earlier` is by host."""
-    hosts: dict[str, Any] = {}
+def write_tuned_inventory(study_folder: Path, earlier: Mapping[str, Mapping[str, Settings]]) -> Path | None:
+    """From every tuning in the folder, so that one host or model at a time adds up.
+
+    `earlier` is each host's fleet_tuned.
+    """
+    by_host: dict[str, dict[str, object]] = {}
     for tuning in load_results([study_folder]).tunings:
         if tuning.verdict != "failed":
-            models = hosts.setdefault(tuning.host, {"fleet_tuned": dict(earlier.get(tuning.host, {}))})["fleet_tuned"]
-            models[tuning.model] = tuning.settings
-    if not hosts:
+            kept: dict[str, object] = {
+                model: settings.concealed().model_dump(exclude_unset=True)
+                for model, settings in earlier.get(tuning.host, {}).items()
+            }
+            by_host.setdefault(tuning.host, kept)[tuning.model] = tuning.settings
+    if not by_host:
         return None
+    hosts = {host: {"fleet_tuned": models} for host, models in by_host.items()}
     text = yaml.dump({"all": {"hosts": hosts}}, Dumper=_Dumper, allow_unicode=True)
     write_atomically(study_folder / TUNED_FILE, (_HEADER + text).encode())
     return study_folder / TUNED_FILE

@@ -33,6 +33,7 @@ def listed_ranks(settings: Settings) -> int | None:
 
 
 def bind(host: Host, settings: Settings, ranks: int, rank_bytes: int) -> Binding:
+    """Place each rank, which needs `rank_bytes` of memory, on cores: by our choice, by vLLM's, or as listed."""
     if listed_ranks(settings):
         return _check_lists(host, settings)
     if settings.omp_threads_bind == "nobind":
@@ -75,7 +76,7 @@ def bind(host: Host, settings: Settings, ranks: int, rank_bytes: int) -> Binding
 def _without_reserved(shares: list[tuple[Core, ...]], reserved: int) -> list[tuple[Core, ...]]:
     """Take the reserved cores off the top of each share, the remainder off the last ones, as vLLM does."""
     each, remainder = divmod(reserved, len(shares))
-    taken = [each] * (len(shares) - remainder) + [each + 1] * remainder
+    taken = [each + 1 if rank >= len(shares) - remainder else each for rank in range(len(shares))]
     return [share[: max(len(share) - count, 0)] for share, count in zip(shares, taken, strict=True)]
 
 
@@ -113,7 +114,8 @@ def _check_lists(host: Host, settings: Settings) -> Binding:
     node_of = {cpu: node for node in host.usable_nodes for core in node.cores for cpu in core}
     uses = Counter(cpu for cpus in lists for cpu in cpus)
     busy = set(uses)
-    problems, warnings = [], []
+    problems = []
+    warnings = []
     if unknown := busy - set(node_of):
         problems.append(
             f"fleet_omp_threads_bind names CPUs {format_cpu_list(unknown)}, which this host cannot use. "

@@ -11,11 +11,14 @@ from vllm_fleet.sizing.memory import bytes_beside_kv, room_per_rank
 from vllm_fleet.sizing.model import ModelShape, UnknownShapeError
 from vllm_fleet.sizing.weights import DTYPE_BYTES, loaded_weights_bytes
 from vllm_fleet.study.settings import Settings
-from vllm_fleet.upstream.flags import flag_values
+from vllm_fleet.upstream.flags import BLOCK_SIZE, KV_CACHE_DTYPE, flag_value
 
 KV_MARGIN = 1.25
 # vLLM's defaults for a CPU server; it multiplies the first two by the tensor-parallel size.
-_BATCHED_TOKENS, _SEQUENCES, _BLOCK_TOKENS, _MLA_BLOCK_TOKENS = 2048, 128, 128, 16
+_BATCHED_TOKENS = 2048
+_SEQUENCES = 128
+_BLOCK_TOKENS = 128
+_MLA_BLOCK_TOKENS = 16
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,10 @@ class Demand:
     """The longest prompt plus reply, with an allowance for the chat template."""
     concurrency: int
     """The most requests in flight."""
+
+
+def has_fp8_cache(settings: Settings) -> bool:
+    return flag_value(settings.extra_args, KV_CACHE_DTYPE).startswith("fp8")
 
 
 def step_limits(settings: Settings, tp: int) -> tuple[int, int]:
@@ -53,14 +60,13 @@ class Candidate:
 
     @cached_property
     def kv(self) -> KvCache | UnknownShapeError:
-        flags = flag_values(self.settings.extra_args)
-        block = flags.get("--block-size", "")
+        block = flag_value(self.settings.extra_args, BLOCK_SIZE)
         block_tokens = int(block) if block.isdecimal() and int(block) else _BLOCK_TOKENS
         try:
             return kv_cache(
                 self.model,
                 tp=self.tp,
-                value_bytes=1 if flags.get("--kv-cache-dtype", "").startswith("fp8") else DTYPE_BYTES[self.dtype],
+                value_bytes=1 if has_fp8_cache(self.settings) else DTYPE_BYTES[self.dtype],
                 block_tokens=_MLA_BLOCK_TOKENS if self.model.latent_size and not self.host.has_amx else block_tokens,
                 batched_tokens=self.batched_tokens,
             )
@@ -130,7 +136,8 @@ class Candidate:
 
     def _memory_problems(self) -> list[str]:
         room, limit = self.room
-        least, most = self.least_kv_gib, self.most_kv_gib
+        least = self.least_kv_gib
+        most = self.most_kv_gib
         if most < least:
             weights = (self.weights_bytes or 0) / GIB
             return [

@@ -39,7 +39,8 @@ def _why_dtype(chosen: Candidate) -> str:
 
 
 def _why_split(chosen: Candidate) -> str:
-    nodes, ranks = len(chosen.host.usable_nodes), chosen.tp * chosen.dp
+    nodes = len(chosen.host.usable_nodes)
+    ranks = chosen.tp * chosen.dp
     if listed_ranks(chosen.settings):
         return f"the widest split that suits the model and your {ranks} CPU list(s)"
     if nodes == 1:
@@ -81,7 +82,8 @@ def warnings(chosen: Candidate) -> list[str]:
 
 
 def _model_warnings(chosen: Candidate) -> list[str]:
-    model, found = chosen.model, []
+    model = chosen.model
+    found = []
     if not isinstance(chosen.kv, KvCache):
         found.append(f"This {model.model_type} model's KV cache is not checked, because {chosen.kv}.")
     if chosen.weights_bytes is None:
@@ -110,7 +112,8 @@ def _model_warnings(chosen: Candidate) -> list[str]:
 
 
 def _core_warnings(chosen: Candidate) -> list[str]:
-    binding, found = chosen.binding, []
+    binding = chosen.binding
+    found = []
     idle = {node.id for node in chosen.host.usable_nodes} - {node.id for node in binding.nodes}
     if idle and not chosen.problems:
         nodes = len(chosen.host.usable_nodes)

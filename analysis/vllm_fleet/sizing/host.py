@@ -1,10 +1,10 @@
 """A host as sizing sees it: the cores and memory that a server may use, node by node."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from vllm_fleet.common.cpulists import format_cpu_list, parse_cpu_list
+from vllm_fleet.contract.facts import MachineFacts, NodeFacts
+from vllm_fleet.contract.record import Hardware
 from vllm_fleet.sizing.lscpu import facts_from_lscpu
 
 GIB = 2**30
@@ -55,14 +55,17 @@ class Host:
     def has_amx(self) -> bool:
         return "amx_tile" in self.features
 
-    def describe(self) -> dict[str, Any]:
-        cores = [core for node in self.nodes for core in node.cores]
+    @property
+    def cores(self) -> list[Core]:
+        return [core for node in self.nodes for core in node.cores]
+
+    def describe(self) -> Hardware:
         return {
             "cpu": self.cpu,
             "architecture": self.architecture,
             "features": self.features,
-            "physical_cores": len(cores),
-            "logical_cpus": sum(map(len, cores)),
+            "physical_cores": len(self.cores),
+            "logical_cpus": sum(map(len, self.cores)),
             "numa_nodes": sum(1 for node in self.nodes if node.cores),
             "memory_gib": round(self.memory_bytes / GIB, 1),
             "kernel": self.kernel,
@@ -71,15 +74,15 @@ class Host:
         }
 
 
-def host_from_facts(facts: Mapping[str, Any]) -> Host:
+def host_from_facts(facts: MachineFacts) -> Host:
     """Read what the fleet_facts module returns. Memory that is free right now plays no part."""
     topology = facts["topology"]
     online = set(parse_cpu_list(topology["online"]))
-    allowed = online & set(parse_cpu_list(facts["affinity"])) if facts.get("affinity") else online
+    allowed = online & set(parse_cpu_list(facts["affinity"])) if facts["affinity"] else online
     core_of = {cpu: tuple(siblings) for siblings in topology["cores"] for cpu in siblings}
-    memory_nodes = parse_cpu_list(facts.get("allowed_memory_nodes") or "")
-    # A kernel without NUMA support lists no nodes.
-    listed = topology["nodes"] or [{"id": 0, "cpus": topology["online"], "total_bytes": facts["memory_bytes"]}]
+    memory_nodes = parse_cpu_list(facts["allowed_memory_nodes"] or "")
+    whole: NodeFacts = {"id": 0, "cpus": topology["online"], "total_bytes": facts["memory_bytes"], "available_bytes": 0}
+    listed = topology["nodes"] or [whole]  # A kernel without NUMA support lists no nodes.
     nodes = []
     for node in sorted(listed, key=lambda node: node["id"]):
         cpus = allowed & set(parse_cpu_list(node["cpus"]))
@@ -87,15 +90,15 @@ def host_from_facts(facts: Mapping[str, Any]) -> Host:
         memory = node["total_bytes"] if not memory_nodes or node["id"] in memory_nodes else 0
         nodes.append(Node(node["id"], tuple(sorted(cores)), memory))
     return Host(
-        cpu=" ".join((facts.get("cpu_name") or "").split()) or None,
+        cpu=" ".join((facts["cpu_name"] or "").split()) or None,
         architecture=facts["architecture"],
         flags=frozenset(facts["cpu_flags"]),
         nodes=tuple(nodes),
-        memory_bytes=min(facts["memory_bytes"], facts.get("cgroup_memory_bytes") or facts["memory_bytes"]),
+        memory_bytes=min(facts["memory_bytes"], facts["cgroup_memory_bytes"] or facts["memory_bytes"]),
         warnings=tuple(_warnings(facts, nodes, online - allowed)),
-        kernel=facts.get("kernel"),
-        os=facts.get("os_release", {}).get("PRETTY_NAME"),
-        glibc=facts.get("glibc"),
+        kernel=facts["kernel"],
+        os=facts["os_release"].get("PRETTY_NAME"),
+        glibc=facts["glibc"],
     )
 
 
@@ -104,9 +107,9 @@ def host_from_lscpu(text: str, memory_gib: float) -> Host:
     return host_from_facts(facts_from_lscpu(text, int(memory_gib * GIB)))
 
 
-def _warnings(facts: Mapping[str, Any], nodes: list[Node], forbidden: set[int]) -> list[str]:
-    warnings = list(facts.get("assumptions", ()))
-    if offline := facts["topology"].get("offline"):
+def _warnings(facts: MachineFacts, nodes: list[Node], forbidden: set[int]) -> list[str]:
+    warnings = list(facts["assumptions"])
+    if offline := facts["topology"]["offline"]:
         warnings.append(f"CPUs {offline} are offline and are left out. Bring them online to use them.")
     if forbidden:
         warnings.append(f"CPUs {format_cpu_list(forbidden)} are outside this account's affinity and are left out.")
@@ -116,7 +119,7 @@ def _warnings(facts: Mapping[str, Any], nodes: list[Node], forbidden: set[int]) 
         if node.cores and not node.memory_bytes
     ]
     cores = sum(len(node.cores) for node in nodes)
-    if (quota := facts.get("cgroup_cpu_quota")) and quota < cores:
+    if (quota := facts["cgroup_cpu_quota"]) and quota < cores:
         warnings.append(
             f"A cgroup allows {quota:g} CPUs' worth of time on {cores} cores, so the workers will be throttled. "
             "Lift the quota, or limit the CPUs with a cpuset instead."

@@ -3,12 +3,12 @@
 import json
 import re
 from collections.abc import Mapping
-from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.common.text import read_text
+from vllm_fleet.contract.facts import ModelConfig
 from vllm_fleet.sizing.host import GIB, Host, host_from_lscpu
 from vllm_fleet.sizing.model import ModelShape, UnknownShapeError
 from vllm_fleet.sizing.weights import estimate_weights_bytes
@@ -16,6 +16,12 @@ from vllm_fleet.sizing.weights import estimate_weights_bytes
 _SHARD = re.compile(r"model(?:-[0-9]+-of-([0-9]+))?\.safetensors")
 # Below this, a file is a Git LFS pointer to the weights.
 _POINTER_BYTES = 1024
+
+
+@dataclass(frozen=True)
+class WeightsSize:
+    weights_gib: float | None
+    weights_source: str | None  # given, measured or estimated
 
 
 def read_host(path: Path, memory_gib: float) -> Host:
@@ -26,7 +32,7 @@ def read_host(path: Path, memory_gib: float) -> Host:
         raise FleetError(f"{path}: {error}") from None
 
 
-def read_model(name: str, weights_gib: float | None) -> tuple[ModelShape, dict[str, Any]]:
+def read_model(name: str, weights_gib: float | None) -> tuple[ModelShape, WeightsSize]:
     """The model, and the size of its weights with where that figure came from."""
     path = Path(name).expanduser()
     if path.is_dir():
@@ -37,13 +43,16 @@ def read_model(name: str, weights_gib: float | None) -> tuple[ModelShape, dict[s
     else:
         path, sizes = _from_hub(name)
     config = _read_config(path)
-    given = int(weights_gib * GIB) if weights_gib else None
-    size, source = (given, "given") if given else (_complete_size(sizes), "measured")
-    model = ModelShape(config, size)
-    if not size:
-        with suppress(UnknownShapeError):
-            size, source = estimate_weights_bytes(model), "estimated"
-    return model, {"weights_gib": round(size / GIB, 2) if size else None, "weights_source": source if size else None}
+    if weights_gib:
+        size = int(weights_gib * GIB)
+        return ModelShape(config, size), WeightsSize(round(size / GIB, 2), "given")
+    if measured := _complete_size(sizes):
+        return ModelShape(config, measured), WeightsSize(round(measured / GIB, 2), "measured")
+    model = ModelShape(config)
+    try:
+        return model, WeightsSize(round(estimate_weights_bytes(model) / GIB, 2), "estimated")
+    except UnknownShapeError:
+        return model, WeightsSize(None, None)
 
 
 def _complete_size(sizes: Mapping[str, int]) -> int | None:
@@ -54,7 +63,7 @@ def _complete_size(sizes: Mapping[str, int]) -> int | None:
     return sum(shards.values()) if all(len(shards) >= int(match[1] or 1) for match in shards) else None
 
 
-def _read_config(path: Path) -> dict[str, Any]:
+def _read_config(path: Path) -> ModelConfig:
     remedy = "Give the model's config.json as it is published."
     try:
         config = json.loads(read_text(path))

@@ -61,7 +61,8 @@ def kv_cache(model: ModelShape, *, tp: int, value_bytes: int, block_tokens: int,
         for layer in layers
     )
     # vLLM deals the layers into groups of one size, and gives every layer the same page size.
-    fewest, most = min(counts.values()), max(counts.values())
+    fewest = min(counts.values())
+    most = max(counts.values())
     group_size = most if most < fewest * 1.5 else fewest
     widest = max(width for width, _ in counts)
     if len({window for _, window in counts}) == 1:

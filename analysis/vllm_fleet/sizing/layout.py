@@ -5,7 +5,7 @@ from math import ceil
 
 from vllm_fleet.sizing import explain
 from vllm_fleet.sizing.binding import listed_ranks
-from vllm_fleet.sizing.candidate import Candidate, Demand
+from vllm_fleet.sizing.candidate import Candidate, Demand, has_fp8_cache
 from vllm_fleet.sizing.host import GIB, Host
 from vllm_fleet.sizing.kv import KvCache
 from vllm_fleet.sizing.model import ModelShape
@@ -17,7 +17,7 @@ from vllm_fleet.sizing.support import (
     split_problem,
 )
 from vllm_fleet.study.settings import Settings
-from vllm_fleet.upstream.flags import flag_values
+from vllm_fleet.upstream.flags import HF_OVERRIDES, PIPELINE_PARALLEL, find_flag, flag_value
 
 # Workloads of similar length then share a compile cache.
 _LENGTH_STEP = 256
@@ -46,8 +46,14 @@ class Layout:
     rank_nodes: list[int] = field(default_factory=list)
     """The NUMA node that holds each rank's memory."""
 
+    def applied_to(self, settings: Settings) -> Settings:
+        """The settings with this layout's choice in place of each `auto`."""
+        chosen = {name: getattr(self, name) for name in Settings.model_fields if hasattr(self, name)}
+        return settings.model_copy(update=chosen)
+
 
 def size_server(host: Host, model: ModelShape, settings: Settings, demand: Demand) -> Layout:
+    """The best layout for this model and demand on the host, or the nearest miss with its problems."""
     length, length_problems = _max_model_len(model, settings, demand)
     dtypes, dtype_problems = _dtypes(host, model, settings)
     problems = cpu_problems(host) + precision_problems(host, model) + dtype_problems + length_problems
@@ -99,9 +105,10 @@ def _merit(candidate: Candidate) -> tuple[float, ...]:
 
 
 def _max_model_len(model: ModelShape, settings: Settings, demand: Demand) -> tuple[int, list[str]]:
-    needed, chosen = demand.max_tokens, settings.max_model_len
+    needed = demand.max_tokens
+    chosen = settings.max_model_len
     overridden = settings.extra_env.get("VLLM_ALLOW_LONG_MAX_MODEL_LEN", "").lower() in ("1", "true")
-    limit = None if overridden or "--hf-overrides" in flag_values(settings.extra_args) else model.context_limit
+    limit = None if overridden or find_flag(settings.extra_args, HF_OVERRIDES) else model.context_limit
     rounded = ceil(needed / _LENGTH_STEP) * _LENGTH_STEP
     length = min(rounded, limit or rounded) if chosen == "auto" else chosen
     if limit and length > limit:
@@ -136,7 +143,9 @@ def _dtypes(host: Host, model: ModelShape, settings: Settings) -> tuple[list[str
 
 def _splits(host: Host, model: ModelShape, settings: Settings) -> tuple[list[tuple[int, int]], list[str]]:
     """The (tensor, data) parallel sizes worth trying."""
-    tp, dp, listed = settings.tensor_parallel_size, settings.data_parallel_size, listed_ranks(settings)
+    tp = settings.tensor_parallel_size
+    dp = settings.data_parallel_size
+    listed = listed_ranks(settings)
     least = (1 if tp == "auto" else tp, 1 if dp == "auto" else dp)
     cpus = sum(len(core) for node in host.usable_nodes for core in node.cores)
     if least[0] * least[1] > cpus:
@@ -171,15 +180,16 @@ def _splits(host: Host, model: ModelShape, settings: Settings) -> tuple[list[tup
 
 
 def _settings_problems(host: Host, settings: Settings) -> list[str]:
-    flags, problems = flag_values(settings.extra_args), []
-    if flags.get("--pipeline-parallel-size", flags.get("-pp", "1")) != "1":
+    problems = []
+    if flag_value(settings.extra_args, PIPELINE_PARALLEL, "1") != "1":
         problems.append(
             "Pipeline parallelism adds ranks that would get no cores of their own. "
             "Remove it from fleet_extra_args and use fleet_tensor_parallel_size."
         )
-    if flags.get("--kv-cache-dtype", "").startswith("fp8") and "avx512f" not in host.features:
+    if has_fp8_cache(settings) and "avx512f" not in host.features:
         problems.append("An FP8 KV cache needs x86 with AVX-512. Remove --kv-cache-dtype from fleet_extra_args.")
-    tokens, sequences = settings.max_num_batched_tokens, settings.max_num_seqs
+    tokens = settings.max_num_batched_tokens
+    sequences = settings.max_num_seqs
     if tokens and sequences and tokens < sequences:
         problems.append(
             f"fleet_max_num_batched_tokens {tokens} is below fleet_max_num_seqs {sequences}, which vLLM refuses. "

@@ -8,6 +8,7 @@ from typing import Any
 
 from vllm_fleet.common.cpulists import format_cpu_list, parse_cpu_list
 from vllm_fleet.common.errors import FleetError
+from vllm_fleet.contract.facts import MachineFacts
 
 _REMEDY = "Save the whole output of `LC_ALL=C lscpu` or `lscpu --json`."
 # A byte-order mark, a terminal's colours, and the fence around text copied from Markdown.
@@ -15,7 +16,7 @@ _DECORATION = re.compile(r"\ufeff|\x1b\[[0-9;]*m|^```.*", re.MULTILINE)
 _ARCHITECTURE_FLAGS = {"sse2": "x86_64", "asimd": "aarch64"}
 
 
-def facts_from_lscpu(text: str, memory_bytes: int) -> dict[str, Any]:
+def facts_from_lscpu(text: str, memory_bytes: int) -> MachineFacts:
     text = _DECORATION.sub("", text)
     fields = _fields(text)
     try:
@@ -29,7 +30,8 @@ def facts_from_lscpu(text: str, memory_bytes: int) -> dict[str, Any]:
     flags = _required(fields, "Flags").split()
     # Some builds of lscpu count only the online CPUs.
     total = max(total, max(online + offline) + 1)
-    cores, assumptions = _cores_from_table(text, online), list[str]()
+    cores = _cores_from_table(text, online)
+    assumptions: list[str] = []
     if not cores:
         cores, assumptions = _cores_from_summary(nodes, total, max(threads, 1))
     share = memory_bytes // sum(1 for cpus in nodes.values() if cpus)
@@ -40,12 +42,19 @@ def facts_from_lscpu(text: str, memory_bytes: int) -> dict[str, Any]:
         "cpu_flags": flags,
         "memory_bytes": memory_bytes,
         "assumptions": assumptions,
+        "affinity": None,
+        "allowed_memory_nodes": None,
+        "cgroup_memory_bytes": None,
+        "cgroup_cpu_quota": None,
+        "kernel": None,
+        "os_release": {},
+        "glibc": None,
         "topology": {
             "online": format_cpu_list(online),
             "offline": format_cpu_list(offline),
             "cores": cores,
             "nodes": [
-                {"id": node, "cpus": format_cpu_list(cpus), "total_bytes": share if cpus else 0}
+                {"id": node, "cpus": format_cpu_list(cpus), "total_bytes": share if cpus else 0, "available_bytes": 0}
                 for node, cpus in nodes.items()
             ],
         },

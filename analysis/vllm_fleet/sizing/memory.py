@@ -22,7 +22,8 @@ def bytes_beside_kv(
     model: ModelShape, weights: int, *, dtype: str, tp: int, dp: int, batched_tokens: int, sequences: int
 ) -> int:
     """The peak of a rank that holds `weights`, without its KV cache and with its share of the front end."""
-    width, vocabulary = DTYPE_BYTES[dtype], model.number("vocab_size")
+    width = DTYPE_BYTES[dtype]
+    vocabulary = model.number("vocab_size")
     # The output layer is repacked, so tied embeddings end up in memory twice.
     untied = vocabulary * model.hidden_size * width if has_tied_embeddings(model) else 0
     chosen_experts = model.number("num_experts_per_tok", "top_k_experts") if model.experts else 0

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from vllm_fleet.contract.facts import ModelConfig
+
 _FLOATS = {"bfloat16": "bf16", "float16": "fp16", "float32": "fp32"}
 # Any of these means state that is not a plain KV cache: recurrent layers, sparse indexes, an encoder's output.
 _OTHER_STATE = ("mamba", "ssm_", "linear_attn", "linear_conv", "hybrid_", "index_topk", "attention_chunk_size")
@@ -27,7 +29,9 @@ class Layer:
 
 @dataclass(frozen=True)
 class ModelShape:
-    config: dict[str, Any]
+    """A checkpoint as sizing sees it: its config, and the size of its weight files if that is known."""
+
+    config: ModelConfig
     weights_bytes: int | None = None
 
     @cached_property
@@ -92,7 +96,8 @@ class ModelShape:
         """The largest max-model-len that vLLM accepts."""
         limit = self.number("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
         rope = _table(self.text, "rope_scaling") or _table(self.text, "rope_parameters")
-        kind, factor = rope.get("rope_type") or rope.get("type"), rope.get("factor")
+        kind = rope.get("rope_type") or rope.get("type")
+        factor = rope.get("factor")
         unscaled = kind in ("su", "longrope", "llama3") or "gemma3" in self.model_type
         if isinstance(factor, int | float) and 1 <= factor < 1e6 and not unscaled:
             original = positive_number(rope, "original_max_position_embeddings") if kind == "yarn" else 0

@@ -2,34 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-from packaging.version import InvalidVersion, Version
-
+from vllm_fleet.contract.facts import HostFacts, LookupFailure
 from vllm_fleet.sizing.host import GIB, host_from_facts
 from vllm_fleet.sizing.layout import Layout
 from vllm_fleet.sizing.support import cpu_problems
-from vllm_fleet.upstream.flags import flag_values
+from vllm_fleet.upstream.flags import parse_flags
+from vllm_fleet.upstream.versions import removed_by
 
 _MIB = 2**20
 # The engine's ring buffer, each worker's, and what the all-reduce maps for each thread.
-_ENGINE_SHM, _WORKER_SHM, _THREAD_SHM = 160 * _MIB, 240 * _MIB, 4 * _MIB
-
-# The oldest version in which each was seen to be absent; it may have gone earlier.
-_REMOVED = {
-    "VLLM_CPU_SGL_KERNEL": ("0.31.0", "vLLM now picks those kernels itself"),
-    "VLLM_CPU_MOE_PREPACK": ("0.31.0", "experts are always repacked"),
-    "VLLM_RPC_TIMEOUT": ("0.31.0", "nothing reads it"),
-    "VLLM_USE_V1": ("0.31.0", "there is only one engine"),
-    "--disable-log-requests": ("0.31.0", "requests are not logged by default"),
-    "--swap-space": ("0.31.0", "the KV cache is not swapped"),
-    "--num-scheduler-steps": ("0.31.0", "multi-step scheduling is gone"),
-    "--use-v2-block-manager": ("0.31.0", "there is only one block manager"),
-    "--guided-decoding-backend": ("0.31.0", "--structured-outputs-config replaces it"),
-}
+_ENGINE_SHM = 160 * _MIB
+_WORKER_SHM = 240 * _MIB
+_THREAD_SHM = 4 * _MIB
 
 
-def host_problems(facts: Mapping[str, Any], *, disk_bytes_needed: int, ranks: int, ports: Sequence[int]) -> list[str]:
+def host_problems(facts: HostFacts, *, disk_bytes_needed: int, ranks: int, ports: Sequence[int]) -> list[str]:
     host = host_from_facts(facts)
     problems = cpu_problems(host)
     if facts["disk_free_bytes"] < disk_bytes_needed:
@@ -38,7 +26,7 @@ def host_problems(facts: Mapping[str, Any], *, disk_bytes_needed: int, ranks: in
             f"{facts['disk_free_bytes'] / GIB:.1f} GiB free. Free some, or install on a larger volume (fleet_root)."
         )
     # At worst every rank has an engine of its own, or all share one all-reduce.
-    threads = host.describe()["physical_cores"]
+    threads = len(host.cores)
     shm = ranks * _WORKER_SHM + max(ranks * _ENGINE_SHM, _ENGINE_SHM + (threads * _THREAD_SHM if ranks > 1 else 0))
     if ranks and (free := facts["shm_free_bytes"] or 0) < shm:
         gib = -(-2 * shm // GIB)
@@ -52,7 +40,7 @@ def host_problems(facts: Mapping[str, Any], *, disk_bytes_needed: int, ranks: in
     ]
 
 
-def memory_now_problems(facts: Mapping[str, Any], *layouts: Layout) -> list[str]:
+def memory_now_problems(facts: HostFacts, *layouts: Layout) -> list[str]:
     """The layouts fit the host when it is idle; do they, together, fit beside what runs there now?"""
     needs: dict[int, float] = defaultdict(float)
     for layout in (layout for layout in layouts if layout.fits):
@@ -61,7 +49,7 @@ def memory_now_problems(facts: Mapping[str, Any], *layouts: Layout) -> list[str]
     free_on = {node["id"]: node["available_bytes"] for node in facts["topology"]["nodes"]}
     places = [(f"on NUMA node {node}", free_on[node], gib) for node, gib in needs.items() if len(free_on) > 1]
     places.append(("on the host", facts["memory_available_bytes"], sum(needs.values())))
-    if facts.get("cgroup_available_bytes") is not None:
+    if facts["cgroup_available_bytes"] is not None:
         places.append(("under the cgroup's limit", facts["cgroup_available_bytes"], sum(needs.values())))
     return [
         f"The server{' needs' if len(layouts) == 1 else 's need'} {gib:.1f} GiB of memory {place}, and only "
@@ -71,8 +59,8 @@ def memory_now_problems(facts: Mapping[str, Any], *layouts: Layout) -> list[str]
     ][:1]
 
 
-def model_problems(model_id: str, model_facts: Mapping[str, Any]) -> list[str]:
-    if not (error := model_facts.get("error")):
+def model_problems(model_id: str, error: LookupFailure | None) -> list[str]:
+    if not error:
         return []
     token = "set HF_TOKEN on the controller, or fleet_hf_token"
     remedies = {
@@ -93,15 +81,8 @@ def model_problems(model_id: str, model_facts: Mapping[str, Any]) -> list[str]:
 
 def removed_in(version: str, extra_args: Sequence[str], extra_env: Mapping[str, str]) -> dict[str, str]:
     """The flags and variables among these that the version no longer has, each with a sentence that says so."""
-    try:
-        release = Version(version).release
-    except InvalidVersion:
-        return {}
-    return {
-        name: f"vLLM {version} no longer has {name}: {why}."
-        for name, (since, why) in _REMOVED.items()
-        if (name in extra_env or name in flag_values(extra_args)) and release >= Version(since).release
-    }
+    used = {*extra_env, *(flag.name for flag in parse_flags(extra_args))}
+    return {name: sentence for name, sentence in removed_by(version).items() if name in used}
 
 
 def removed_settings(version: str, extra_args: Sequence[str], extra_env: Mapping[str, str]) -> list[str]:

@@ -29,7 +29,8 @@ def share_cores(host: Host, settings: Mapping[str, Settings], cores: Mapping[str
         )
     counts |= {name: (left + place) // len(flexible) for place, name in enumerate(flexible)}
     for name in (name for name in settings if name in counts):
-        shares[name], free = free[: counts[name]], free[counts[name] :]
+        shares[name] = free[: counts[name]]
+        free = free[counts[name] :]
     return {name: _part(host, set(shares[name])) for name in settings}
 
 

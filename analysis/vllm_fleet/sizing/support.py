@@ -23,7 +23,8 @@ def cpu_problems(host: Host) -> list[str]:
 
 
 def precision_problems(host: Host, model: ModelShape) -> list[str]:
-    precision, arm = model.precision, host.architecture == "aarch64"
+    precision = model.precision
+    arm = host.architecture == "aarch64"
     if precision == "w8a8" and arm and "i8mm" not in host.flags:
         return [
             "W8A8 needs the i8mm instructions, which this CPU lacks. "

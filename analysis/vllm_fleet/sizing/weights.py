@@ -53,7 +53,8 @@ def loaded_weights_bytes(model: ModelShape, dtype: str) -> int:
 
 
 def _parameters(model: ModelShape) -> _Parameters:
-    hidden, layers = model.required("hidden_size", "n_embd"), model.layers()
+    hidden = model.required("hidden_size", "n_embd")
+    layers = model.layers()
     # GPT-2's feed-forward block has no gate, and its config no size.
     mlp = 8 * hidden**2 if model.number("n_embd") else 3 * hidden * model.required("intermediate_size")
     dense = sum(_attention(model, layer) for layer in layers)
@@ -79,13 +80,16 @@ def has_tied_embeddings(model: ModelShape) -> bool:
 
 
 def _attention(model: ModelShape, layer: Layer) -> int:
-    hidden, heads = model.hidden_size, model.heads
+    hidden = model.hidden_size
+    heads = model.heads
     if not model.latent_size:
         # In Gemma 4's full layers one matrix gives both keys and values.
         matrices = 1 if model.text.get("attention_k_eq_v") and layer.window is None else 2
         return hidden * layer.head_size * (2 * heads + matrices * layer.kv_heads)
-    key, value = model.number("qk_nope_head_dim"), model.number("v_head_dim")
-    queries, query_rank = heads * (key + model.number("qk_rope_head_dim")), model.number("q_lora_rank")
+    key = model.number("qk_nope_head_dim")
+    value = model.number("v_head_dim")
+    queries = heads * (key + model.number("qk_rope_head_dim"))
+    query_rank = model.number("q_lora_rank")
     query = (hidden + queries) * query_rank if query_rank else hidden * queries
     return query + hidden * (model.latent_size + heads * value) + model.number("kv_lora_rank") * heads * (key + value)
 

@@ -5,7 +5,7 @@ from urllib.parse import unquote, urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
-from vllm_fleet.study.settings import no_secrets
+from vllm_fleet.study.settings import no_misplaced_secrets
 from vllm_fleet.study.types import Environment, HostPath, Sha256, Source, Strict, Text, is_url, matching
 
 Version = Annotated[Text, matching(r"\d+\.\d+\.\d+[\w.]*", "a full version such as 0.31.0")]
@@ -25,7 +25,7 @@ class Build(Strict):
     image: Image | None = Field(description="Defaults to `fleet_vllm_image`.")
     client_only: bool = Field(False, description="Install it for the client, and serve nothing with it.")
     venv: HostPath | None = Field(None, description="A venv of your own on the host: proved, and never changed.")
-    environment: Annotated[Environment, AfterValidator(no_secrets)] = Field(
+    environment: Annotated[Environment, AfterValidator(no_misplaced_secrets)] = Field(
         {}, description="Variables that every process of this build needs."
     )
 
@@ -47,9 +47,12 @@ class Build(Strict):
 
     @property
     def origin(self) -> str:
+        """As records name it: official, community, image or custom."""
         if self.image:
             return "image"
-        return self.source if self.source in ("official", "community") and not self.venv else "custom"
+        if self.source in ("official", "community") and not self.venv:
+            return self.source
+        return "custom"
 
     @property
     def wheel_name(self) -> str:

@@ -15,6 +15,7 @@ MARKER = "<!-- The rest is written by `make docs`. -->\n"
 
 
 def reference() -> str:
+    """The tables, as Markdown."""
     settings = Settings.model_fields
     tables = {
         "Study": {PREFIX + name: info for name, info in Study.model_fields.items() if name not in settings},

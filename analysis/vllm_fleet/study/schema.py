@@ -7,8 +7,11 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, IPvAnyAddress, SecretStr, model_validator
 
 from vllm_fleet.common.errors import FleetError
-from vllm_fleet.common.hashing import digest
+from vllm_fleet.contract.plan import Restart
+from vllm_fleet.identity import former_study_fingerprint, study_fingerprint
+from vllm_fleet.kinds.base import ServerKind
 from vllm_fleet.study.builds import Build, Image, PythonVersion, TorchSource, Version
+from vllm_fleet.study.controller_files import controller_file
 from vllm_fleet.study.knobs import check_knobs
 from vllm_fleet.study.settings import Settings
 from vllm_fleet.study.slo import parse_slo
@@ -25,9 +28,11 @@ from vllm_fleet.study.types import (
     Source,
     Strict,
     Text,
+    is_url,
     matching,
 )
 from vllm_fleet.study.workloads import Workload
+from vllm_fleet.upstream.versions import DEFAULT_VERSION
 
 # These may hold a secret, and enter no plan or task result.
 PRIVATE = {"hf_token", "api_key", "download_env", "proxy", "index_url"}
@@ -64,11 +69,15 @@ class Model(Strict):
 
 
 class Service(Strict):
+    """How one of the study's servers is left running."""
+
     port: Port | None = Field(None, description="Defaults to `fleet_port`, so all but one need their own.")
     cores: Count | None = Field(None, description="Physical cores. By default the servers share them equally.")
 
 
 class Study(Settings):
+    """One host's variables. As `Settings`, it is the first layer of every server's settings."""
+
     preset: Name | None = Field(None, description="Start from `arm-moe`, `xeon-online` or `xeon-offline`.")
     suite: Text | None = Field(None, description="In place of a preset, a `serving-tests-*.json` of vLLM's.")
     study: Name = Field("default", description="The study's name. Running the same name again resumes it.")
@@ -85,11 +94,11 @@ class Study(Settings):
         None, description="Measure the server that runs there, from this host."
     )
     repeats: Count = Field(1, description="Measurements of each point. An interval needs 2; a verdict usually 5.")
-    restart: Literal["run", "repeat"] = Field("run", description="Start a fresh server for each run, or each repeat.")
+    restart: Restart = Field("run", description="Start a fresh server for each run, or each repeat.")
     only_models: OneOrMore[Text] = Field([], description="Run only these models, by name, family or id.")
     only_precisions: OneOrMore[Text] = Field([], description="Run only these checkpoint precisions or dtypes.")
 
-    vllm_version: Version = Field("0.31.0", description="The vLLM release.")
+    vllm_version: Version = Field(DEFAULT_VERSION, description="The vLLM release.")
     vllm_source: Source = Field(
         "official", description="`official`, `community`, or a wheel's URL or path on the controller."
     )
@@ -173,8 +182,9 @@ class Study(Settings):
             raise ValueError(f"fleet_tuned: {unknown[0]} is not among fleet_models. Remove it")
         if self.url and (len(self.variants) > 1 or len(self.builds) > 1 or self.vllm_image or self.tuned):
             raise ValueError("fleet_url: its server is not ours to vary. Remove variants, builds, images and tuning")
-        if self.url and any(workload.kind != "serve" for workload in self.workloads.values()):
-            raise ValueError("fleet_url: a throughput workload needs no server. Remove one or the other")
+        for workload in self.workloads.values():
+            if self.url and not isinstance(workload.rules, ServerKind):
+                raise ValueError(f"fleet_url: a {workload.kind} workload needs no server. Remove one or the other")
         return self
 
     def without_variants(self) -> "Study":
@@ -185,11 +195,17 @@ class Study(Settings):
             workloads[name] = workload.model_copy(update={"servers": models or workload.servers})
         return self.model_copy(update={"variants": {"default": Settings()}, "workloads": workloads})
 
+    def unfiltered(self) -> "Study":
+        return self.model_copy(update={"only_models": [], "only_precisions": []})
+
+    def family_of(self, model: str) -> str:
+        return self.models[model].family or model
+
     @property
     def key(self) -> str | None:
-        return (
-            self.api_key.get_secret_value() if self.api_key else os.environ.get("FLEET_API_KEY", "")
-        ).strip() or None
+        """The API key, from its variable or from the controller's environment."""
+        key = self.api_key.get_secret_value() if self.api_key else os.environ.get("FLEET_API_KEY", "")
+        return key.strip() or None
 
     @property
     def client(self) -> str:
@@ -199,8 +215,24 @@ class Study(Settings):
 
     @property
     def fingerprint(self) -> str:
-        return digest(self.model_dump(mode="json", exclude=_NOT_MEASURED))
+        return self.fingerprint_under(self.workloads)
+
+    def fingerprint_under(self, workloads: dict[str, Workload]) -> str:
+        """Covers the variables, the package lists and these workloads' datasets, each of which must be there."""
+        files = [controller_file(build.packages, "fleet_packages") for build in self.builds.values() if build.packages]
+        for name, workload in sorted(workloads.items()):
+            if workload.source and not is_url(workload.source):
+                files.append(controller_file(workload.source, f"fleet_workloads.{name}.source"))
+        return study_fingerprint(self._measured_variables(), files)
+
+    def is_known_by(self, fingerprint: str) -> bool:
+        return fingerprint in (self.fingerprint, former_study_fingerprint(self._measured_variables()))
+
+    def _measured_variables(self) -> dict[str, object]:
+        return self.model_dump(mode="json", exclude=_NOT_MEASURED)
 
     @property
     def host_root(self) -> str:
-        return (self.root or ("/opt/vllm-fleet" if self.supervisor == "systemd" else "~/.vllm-fleet")).rstrip("/")
+        if self.root:
+            return self.root.rstrip("/")
+        return "/opt/vllm-fleet" if self.supervisor == "systemd" else "~/.vllm-fleet"

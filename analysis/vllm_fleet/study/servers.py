@@ -7,6 +7,7 @@ from itertools import product
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.study.schema import Model, Study
 from vllm_fleet.study.settings import Settings
+from vllm_fleet.study.tuned_secrets import tuned_settings
 from vllm_fleet.study.variables import DEFAULT, merge, nearest
 from vllm_fleet.study.workloads import Workload
 
@@ -22,6 +23,7 @@ class Server:
 
 
 def chosen_models(study: Study) -> dict[str, Model]:
+    """Those that fleet_only_models leaves."""
     return {
         name: model
         for name, model in study.models.items()
@@ -35,7 +37,7 @@ def expand_servers(study: Study) -> list[Server]:
     builds = [name for name, build in study.builds.items() if not build.client_only]
     for (model_name, model), variant, build in product(chosen_models(study).items(), study.variants, builds):
         values = common
-        for layer in (model.settings, study.tuned.get(model_name, Settings()), study.variants[variant]):
+        for layer in (model.settings, tuned_settings(study, model_name), study.variants[variant]):
             values = merge(values, layer.model_dump(exclude_unset=True))
         name = "-".join([model_name, *(part for part in (variant, build) if part != DEFAULT)])
         if name in servers:
@@ -48,6 +50,12 @@ def expand_servers(study: Study) -> list[Server]:
         if workloads or not study.workloads:
             servers[name] = Server(name, build, model_name, variant, Settings.model_validate(values), workloads)
     return list(servers.values())
+
+
+def family_members(study: Study, family: str) -> list[str]:
+    """The models of a family that the study measures, in its order, whatever the filters leave."""
+    measured = dict.fromkeys(server.model for server in expand_servers(study.unfiltered()))
+    return [name for name in measured if study.family_of(name) == family]
 
 
 def served_ports(study: Study) -> dict[str, int]:
@@ -87,7 +95,7 @@ def require_something_to_run(study: Study) -> None:
     for section in ("models", "workloads"):
         if not getattr(study, section):
             raise FleetError(f"fleet_{section}: is empty, so there is nothing to run. Set it, or set fleet_preset.")
-    names = [name for base, workload in study.workloads.items() for name, _, _ in workload.lengths(base)]
+    names = [each.name for base, workload in study.workloads.items() for each in workload.lengths(base)]
     if len(set(names)) < len(names):
         raise FleetError("fleet_workloads: a workload is named like one length of another's sweep. Rename it.")
     known = [*study.models, *(f"{model}-{variant}" for model, variant in product(study.models, study.variants))]

@@ -6,28 +6,35 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from vllm_fleet.common.cpulists import parse_cpu_list
+from vllm_fleet.common.secrets import conceal_variables, secrets_in
 from vllm_fleet.study.types import Auto, Count, CountOrZero, Environment, Strict, Text, matching
+from vllm_fleet.upstream import flags
+
+KV_CACHE_VARIABLE = "VLLM_CPU_KVCACHE_SPACE"
+BINDING_VARIABLE = "VLLM_CPU_OMP_THREADS_BIND"
+RESERVED_CPUS_VARIABLE = "VLLM_CPU_NUM_OF_RESERVED_CPU"
+PRELOAD_VARIABLE = "LD_PRELOAD"
 
 # These have a setting of their own, which sizing must see, or would move the server out of the agent's reach.
 OWNED = {
-    "--dtype": "dtype",
-    "--max-model-len": "max_model_len",
-    "--tensor-parallel-size": "tensor_parallel_size",
-    "-tp": "tensor_parallel_size",
-    "--data-parallel-size": "data_parallel_size",
-    "-dp": "data_parallel_size",
-    "--max-num-batched-tokens": "max_num_batched_tokens",
-    "--max-num-seqs": "max_num_seqs",
-    "--enforce-eager": "enforce_eager",
-    "--kv-cache-memory-bytes": "kv_cache_gib",
-    "--port": "port",
-    "VLLM_CPU_KVCACHE_SPACE": "kv_cache_gib",
-    "VLLM_CPU_OMP_THREADS_BIND": "omp_threads_bind",
-    "VLLM_CPU_NUM_OF_RESERVED_CPU": "reserved_cpus",
-    "LD_PRELOAD": "preload",
+    **{flag: setting for setting, flag in flags.VALUED_SETTINGS.items()},
+    flags.ENFORCE_EAGER: "enforce_eager",
+    flags.KV_CACHE_BYTES: "kv_cache_gib",
+    flags.PORT: "port",
+    KV_CACHE_VARIABLE: "kv_cache_gib",
+    BINDING_VARIABLE: "omp_threads_bind",
+    RESERVED_CPUS_VARIABLE: "reserved_cpus",
+    PRELOAD_VARIABLE: "preload",
 }
-_FIXED = {"--host", "--uds", "--served-model-name", "--disable-log-stats"}
-SECRET_NAME = re.compile(r"(^|[_-])(token|api[_-]key|secret|password|secret_access_key)$", re.IGNORECASE)
+FIXED = (flags.HOST, flags.UNIX_SOCKET, flags.SERVED_MODEL_NAME, flags.DISABLE_LOG_STATS)
+# Secrets that a server has no use for, or that would lock the benchmark out. Any other is passed on, concealed.
+_MISPLACED_SECRETS = {
+    "HF_TOKEN": "fleet_hf_token",
+    "HUGGING_FACE_HUB_TOKEN": "fleet_hf_token",
+    flags.HF_TOKEN: "fleet_hf_token",
+    "VLLM_API_KEY": "fleet_api_key",
+    flags.API_KEY: "fleet_api_key",
+}
 
 
 def _binding(text: str) -> str:
@@ -36,36 +43,41 @@ def _binding(text: str) -> str:
     return text
 
 
-def no_secrets(env: dict[str, str]) -> dict[str, str]:
+def no_misplaced_secrets(env: dict[str, str]) -> dict[str, str]:
     for name, value in env.items():
-        if SECRET_NAME.search(name) or re.search(r"://[^/@]+@", value):
-            raise ValueError(
-                f"{name} holds a secret, which every result would store: use fleet_hf_token or fleet_download_env"
-            )
+        _refuse_misplaced_secret(name)
+        if name.lower().endswith("_proxy") and secrets_in(name, value):
+            raise ValueError(f"{name} holds a password, and servers download nothing: use fleet_proxy")
     return env
 
 
-def _check_free_form(name: str) -> None:
+def _refuse_misplaced_secret(name: str) -> None:
+    if name in _MISPLACED_SECRETS:
+        raise ValueError(f"{name} is a secret that has a variable of its own: use {_MISPLACED_SECRETS[name]}")
+
+
+def _check_free_form(name: str, spelling: str) -> None:
     if name in OWNED:
-        raise ValueError(f"{name} has a setting of its own: use fleet_{OWNED[name]}")
-    if name in _FIXED:
-        raise ValueError(f"{name} cannot be changed, because the benchmark depends on it: remove it")
-    no_secrets({name: ""})
+        raise ValueError(f"{spelling} has a setting of its own: use fleet_{OWNED[name]}")
+    if name in FIXED:
+        raise ValueError(f"{spelling} cannot be changed, because the benchmark depends on it: remove it")
+    _refuse_misplaced_secret(name)
 
 
 def _extra_args(args: list[str]) -> list[str]:
     for arg in args:
         if re.match(r"--?[\w.-]+\s", arg):
             raise ValueError(f"give {arg.split()[0]} and its value as two items, or join them with =")
-        if arg.startswith("-"):
-            _check_free_form(arg.partition("=")[0].replace("_", "-"))
+    for flag in flags.parse_flags(args):
+        if flag.is_on:
+            _check_free_form(flag.name, flag.spelling)
     return args
 
 
 def _extra_env(env: dict[str, str]) -> dict[str, str]:
     for name in env:
-        _check_free_form(name)
-    return no_secrets(env)
+        _check_free_form(name, name)
+    return no_misplaced_secrets(env)
 
 
 Library = Annotated[Text, matching(r"iomp|tcmalloc|/[^\s:]+", "iomp, tcmalloc or an absolute path without spaces")]
@@ -96,3 +108,12 @@ class Settings(Strict):
     extra_env: Annotated[Environment, AfterValidator(_extra_env)] = Field(
         {}, description="More environment variables for the server."
     )
+
+    def concealed(self) -> "Settings":
+        """As a plan or a result may show them."""
+        shown = {"extra_args": flags.conceal_command(self.extra_args), "extra_env": conceal_variables(self.extra_env)}
+        return self.model_copy(update={name: value for name, value in shown.items() if value})
+
+    def in_effect(self) -> "Settings":
+        """With the switches that `extra_args` turns, because those come last on the command line."""
+        return self.model_copy(update=flags.switched_settings(self.extra_args))

@@ -4,8 +4,9 @@ import re
 from dataclasses import dataclass
 
 from vllm_fleet.common.errors import FleetError
+from vllm_fleet.contract.metrics import E2EL, TPOT, TTFT, Latency
 
-METRICS = ("ttft", "tpot", "e2el")
+_LATENCIES = {latency.name: latency for latency in (TTFT, TPOT, E2EL)}
 _NUMBER = r"[0-9]{1,9}(?:\.[0-9]{1,9})?|\.[0-9]{1,9}"
 _OBJECTIVE = re.compile(
     rf"(?P<metric>\w+)\s*:\s*(?P<statistic>[\w.]+)\s*(?P<sign><=?)\s*(?P<limit>{_NUMBER})\s*(?P<unit>[a-z]*)"
@@ -15,7 +16,9 @@ _MS_PER_UNIT = {"ms": 1, "s": 1000}
 
 @dataclass(frozen=True)
 class Objective:
-    metric: str
+    """A limit on one statistic of one latency."""
+
+    latency: Latency
     percentile: float | None  # None stands for the mean.
     limit_ms: float
     inclusive: bool = False
@@ -30,7 +33,7 @@ class Objective:
 
     def __str__(self) -> str:
         limit = f"{self.limit_ms / 1000:.12g}s" if self.limit_ms >= 1000 else f"{self.limit_ms:.12g}ms"
-        return f"{self.metric}:{self.statistic}{'<=' if self.inclusive else '<'}{limit}"
+        return f"{self.latency.name}:{self.statistic}{'<=' if self.inclusive else '<'}{limit}"
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class Slo:
 def parse_slo(text: str) -> Slo:
     try:
         objectives = tuple(_objective(part.strip()) for part in text.lower().split(","))
-        if len({(each.metric, each.percentile) for each in objectives}) < len(objectives):
+        if len({(each.latency, each.percentile) for each in objectives}) < len(objectives):
             raise ValueError("it gives two limits for one statistic")
     except ValueError as error:
         raise FleetError(f"SLO {text!r}: {error}. Write it like ttft:p95<3s,tpot:p95<100ms.") from None
@@ -55,14 +58,14 @@ def _objective(part: str) -> Objective:
     match = _OBJECTIVE.fullmatch(part)
     if not match:
         raise ValueError(f"{part!r} is not METRIC:STATISTIC<LIMIT")
-    if match["metric"] not in METRICS:
-        raise ValueError(f"the metric {match['metric']!r} is not one of {', '.join(METRICS)}")
+    if match["metric"] not in _LATENCIES:
+        raise ValueError(f"the metric {match['metric']!r} is not one of {', '.join(_LATENCIES)}")
     if match["unit"] not in _MS_PER_UNIT:
         raise ValueError(f"the limit in {part!r} needs the unit ms or s")
     limit_ms = round(float(match["limit"]) * _MS_PER_UNIT[match["unit"]], 6)
     if limit_ms == 0:
         raise ValueError(f"the limit in {part!r} must be above zero")
-    return Objective(match["metric"], _percentile(match["statistic"]), limit_ms, match["sign"] == "<=")
+    return Objective(_LATENCIES[match["metric"]], _percentile(match["statistic"]), limit_ms, match["sign"] == "<=")
 
 
 def _percentile(statistic: str) -> float | None:

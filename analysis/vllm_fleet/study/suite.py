@@ -1,6 +1,7 @@
 """Reads a serving-tests matrix of vLLM's benchmark suite as a preset."""
 
 import json
+import math
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,9 +11,9 @@ from pydantic import BaseModel, ValidationError
 
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.common.text import read_text
-from vllm_fleet.study.knobs import flag_words
-from vllm_fleet.study.settings import OWNED
+from vllm_fleet.study.settings import FIXED, OWNED, PRELOAD_VARIABLE
 from vllm_fleet.study.workloads import SHAREGPT_URL
+from vllm_fleet.upstream import flags
 
 _CLIENT_KEYS = {
     "num-prompts": "prompts",
@@ -24,7 +25,7 @@ _CLIENT_KEYS = {
 }
 _CLIENT_KEYS_HANDLED = {"model", "backend", "endpoint", "dataset-name", "dataset-path", "ignore-eos"}
 _GENERATING_BACKENDS = ("vllm", "openai", "openai-chat")
-_OURS_TO_SET = ("--host", "--port", "--served-model-name", "--disable-log-stats")
+_OURS_TO_SET = (*FIXED, flags.PORT)
 
 
 class _Test(BaseModel):
@@ -48,7 +49,8 @@ class Suite:
 
 
 def read_suite(source: str) -> Suite:
-    path, suite = Path(source).expanduser(), Suite()
+    path = Path(source).expanduser()
+    suite = Suite()
     tests = []
     for test in _read_tests(path):
         if why := _why_unsupported(test):
@@ -60,14 +62,15 @@ def read_suite(source: str) -> Suite:
     settings = [_settings(test, suite.warnings) for test in tests]
     # What all tests share is an ordinary variable, which the user's own can replace.
     common = {key: value for key, value in settings[0].items() if all(each.get(key) == value for each in settings)}
-    models, variants, workloads = dict[str, Any](), dict[str, Any](), dict[str, Any]()
+    models: dict[str, Any] = {}
+    variants: dict[str, Any] = {}
+    workloads: dict[str, Any] = {}
     servers: dict[str, list[str]] = {}
     for test, own in zip(tests, settings, strict=True):
         model_id = str(test.server_parameters["model"])
         model = _add(models, model_id.rstrip("/").rpartition("/")[2], {"id": model_id})
         variant = {key: value for key, value in own.items() if key not in common}
-        tp = variant.get("tensor_parallel_size")
-        variant_name = _add(variants, f"tp{tp}" if tp else "settings" if variant else "default", variant)
+        variant_name = _add(variants, _variant_name(variant), variant)
         workload = _workload(test, suite.warnings)
         lengths = [str(workload[key]) for key in ("input_tokens", "output_tokens") if key in workload]
         name = _add(workloads, "-".join([workload["dataset"], *lengths]), workload)
@@ -101,9 +104,15 @@ def _read_tests(path: Path) -> list[_Test]:
         )
         for part in ("server_parameters", "client_parameters"):
             pairs = [*getattr(matrix.defaults, part).items(), *getattr(test, part).items()]
-            merged[part] = {key.replace("_", "-"): value for key, value in pairs}
+            merged[part] = {flags.flag_for(key).removeprefix("--"): value for key, value in pairs}
         tests.append(_Test.model_validate(merged))
     return tests
+
+
+def _variant_name(variant: dict[str, Any]) -> str:
+    if tp := variant.get("tensor_parallel_size"):
+        return f"tp{tp}"
+    return "settings" if variant else "default"
 
 
 def _why_unsupported(test: _Test) -> str | None:
@@ -123,23 +132,37 @@ def _settings(test: _Test, warnings: list[str]) -> dict[str, Any]:
     # Without the flags, vLLM runs one rank; `auto` here would measure something else.
     settings: dict[str, Any] = {"tensor_parallel_size": 1, "data_parallel_size": 1, "extra_args": [], "extra_env": {}}
     for key, value in test.server_parameters.items():
-        flag = f"--{key}"
-        if flag in _OURS_TO_SET:
-            warnings.append(f"The suite's {flag} is left out, because measuring depends on it.")
-        elif flag == "--enforce-eager":
+        spelling = flags.flag_for(key)
+        name, is_on = flags.meaning_of(spelling)
+        if name in _OURS_TO_SET:
+            warnings.append(f"The suite's {spelling} is left out, because measuring depends on it.")
+        elif name == flags.ENFORCE_EAGER and is_on:
             settings["enforce_eager"] = value in ("", True)
-        elif flag in OWNED:
-            settings[OWNED[flag]] = value
-        elif key != "model":
-            settings["extra_args"] += flag_words(flag, value)
+        elif name == flags.KV_CACHE_BYTES:
+            settings[OWNED[name]] = _whole_gib(value, warnings)
+        elif name in OWNED and is_on:
+            settings[OWNED[name]] = value
+        elif name != flags.MODEL:
+            settings["extra_args"] += flags.flag_words(spelling, value)
     for name, value in test.server_environment_variables.items():
-        if name == "LD_PRELOAD":
+        if name == PRELOAD_VARIABLE:
             settings["preload"] = str(value).split(":")
         elif name in OWNED:
             settings[OWNED[name]] = "vllm" if value == "auto" else value
         else:
             settings["extra_env"][name] = value
     return settings
+
+
+def _whole_gib(size: Any, warnings: list[str]) -> int:
+    """The suite gives a KV cache in bytes, and our setting is in GiB."""
+    size_bytes = flags.parse_size(str(size))
+    if not size_bytes:
+        raise FleetError(f"fleet_suite: {flags.KV_CACHE_BYTES} is not a size. Give bytes, or a size such as 4G.")
+    gib = math.ceil(size_bytes / 2**30)
+    if size_bytes % 2**30:
+        warnings.append(f"The suite's KV cache of {size_bytes} bytes is rounded up to {gib} GiB.")
+    return gib
 
 
 def _workload(test: _Test, warnings: list[str]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The kinds of value that variables take."""
 
 import re
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Literal, TypeVar
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
@@ -15,26 +15,28 @@ def is_url(source: str) -> bool:
     return source.startswith(("http://", "https://"))
 
 
-def _not_boolean(value: Any) -> Any:
+def _not_boolean(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("should be a number, not true or false")
     return value
 
 
-def _as_text(value: Any) -> Any:
+def _as_text(value: object) -> object:
     """YAML reads 1 and true as a number and a boolean; a command line needs their text."""
     if isinstance(value, bool):
         return str(int(value))
     return str(value) if isinstance(value, int | float) else value
 
 
-def _as_list(value: Any) -> Any:
+def _as_list(value: object) -> object:
     if isinstance(value, str):
         return [item.strip() for item in value.split(",")]
-    return value if isinstance(value, list) else [] if value is None else [value]
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
 
 
-def _distinct(items: list[Any]) -> list[Any]:
+def _distinct(items: list[object]) -> list[object]:
     if len(set(items)) < len(items):
         raise ValueError("lists a value twice: remove one (fleet_repeats measures a point again)")
     return items
@@ -53,6 +55,8 @@ def _no_password(source: str) -> str:
 
 
 def matching(pattern: str, expected: str) -> AfterValidator:
+    """A check of the whole text, whose complaint is that it should be `expected`."""
+
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text, re.ASCII):
             raise ValueError(f"should be {expected}")

@@ -68,6 +68,7 @@ def merge(base: Any, changes: Any) -> Any:
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:
+    """The choice that a misspelt word most likely meant."""
     return difflib.get_close_matches(word, list(choices), n=1, cutoff=0)[0]
 
 

@@ -1,10 +1,14 @@
 """Workloads: prompts, output length, sampling and load."""
 
+from dataclasses import dataclass
 from itertools import product
-from typing import Annotated, Any, Literal
+from typing import Annotated
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
+from vllm_fleet.contract.record import DatasetName, LoadPoint, LoadShape
+from vllm_fleet.kinds import DEFAULT_KIND, WORKLOAD_KINDS
+from vllm_fleet.kinds.base import WorkloadKind
 from vllm_fleet.study.types import Count, CountOrZero, OneOrMore, Positive, Sha256, Source, Strict, Text, matching
 
 SHAREGPT_URL = (
@@ -13,14 +17,30 @@ SHAREGPT_URL = (
 )
 
 
+def _known_kind(name: str) -> str:
+    if name not in WORKLOAD_KINDS:
+        raise ValueError(f"should be {' or '.join(map(repr, WORKLOAD_KINDS))}")
+    return name
+
+
+@dataclass(frozen=True)
+class Lengths:
+    """One pair of a workload's swept lengths, which is measured as a workload of its own."""
+
+    name: str
+    input_tokens: int | None  # None for a dataset's prompts.
+    output_tokens: int
+
+
 class Workload(Strict):
-    kind: Literal["serve", "throughput"] = Field(
-        "serve", description="Requests to a server, or with `throughput` one offline batch for each `burst`."
+    kind: Annotated[str, AfterValidator(_known_kind)] = Field(
+        DEFAULT_KIND.name,
+        description="; ".join(f"`{kind.name}`: {kind.meaning}" for kind in WORKLOAD_KINDS.values()) + ".",
     )
     servers: OneOrMore[Text] = Field(
         [], description="Only these: a model's name, or `model-variant`. By default every server."
     )
-    dataset: Literal["random", "sharegpt", "prompts"] = Field(
+    dataset: DatasetName = Field(
         "random", description="Random tokens, a subset of a ShareGPT file, or your own prompts."
     )
     source: Source | None = Field(
@@ -52,9 +72,13 @@ class Workload(Strict):
 
     @model_validator(mode="before")
     @classmethod
-    def _offline_is_not_greedy(cls, values: Any) -> Any:
-        offline = isinstance(values, dict) and values.get("kind") == "throughput"
-        return {"temperature": None, **values} if offline else values
+    def _with_its_kinds_temperature(cls, values: object) -> object:
+        if not isinstance(values, dict):
+            return values
+        kind = WORKLOAD_KINDS.get(str(values.get("kind")), DEFAULT_KIND)
+        if kind.default_temperature == DEFAULT_KIND.default_temperature:
+            return values
+        return {"temperature": kind.default_temperature, **values}
 
     @model_validator(mode="after")
     def _is_consistent(self) -> "Workload":
@@ -62,11 +86,8 @@ class Workload(Strict):
             raise ValueError("has no load: set concurrency, burst or rate")
         if max(self.concurrency, default=0) > self.prompts:
             raise ValueError(f"cannot keep {max(self.concurrency)} of {self.prompts} prompts in flight: raise prompts")
-        if self.kind == "throughput":
-            if self.dataset != "random" or self.concurrency or self.rate:
-                raise ValueError("a throughput workload is a batch of random prompts: give only lengths and burst")
-            if (self.temperature, self.top_p, self.top_k) != (None, None, None):
-                raise ValueError("vllm bench throughput has its own sampling: remove temperature, top_p and top_k")
+        if complaint := self.rules.complaint(self.dataset, {load["shape"] for load in self.loads}, self.sampling):
+            raise ValueError(complaint)
         if self.dataset == "random":
             if self.natural_stop:
                 raise ValueError("vLLM never stops random prompts early: remove natural_stop, or use a dataset")
@@ -89,36 +110,48 @@ class Workload(Strict):
         return int(least), int(most)
 
     @property
-    def loads(self) -> list[dict[str, Any]]:
-        return [
-            {"shape": shape, "value": value, "prompts": value if shape == "burst" else self.prompts}
-            for shape in ("concurrency", "burst", "rate")
-            for value in getattr(self, shape)
-        ]
+    def rules(self) -> WorkloadKind:
+        """Its kind, which knows how it is sized, measured and judged."""
+        return WORKLOAD_KINDS[self.kind]
+
+    @property
+    def sampling(self) -> dict[str, float]:
+        values = {"temperature": self.temperature, "top_p": self.top_p, "top_k": self.top_k}
+        return {name: value for name, value in values.items() if value is not None}
+
+    def values_of(self, shape: LoadShape) -> list[float]:
+        return [load["value"] for load in self.loads if load["shape"] == shape]
+
+    @property
+    def loads(self) -> list[LoadPoint]:
+        loads: list[LoadPoint] = []
+        loads += [{"shape": "concurrency", "value": value, "prompts": self.prompts} for value in self.concurrency]
+        loads += [{"shape": "burst", "value": value, "prompts": value} for value in self.burst]
+        loads += [{"shape": "rate", "value": value, "prompts": self.prompts} for value in self.rate]
+        return loads
 
     @property
     def most_prompts(self) -> int:
-        return int(max(load["prompts"] for load in self.loads))
+        return max(load["prompts"] for load in self.loads)
 
     @property
     def most_in_flight(self) -> int:
         """An arrival rate that the server cannot keep up with puts every prompt in flight."""
-        return int(max(load["value" if load["shape"] == "concurrency" else "prompts"] for load in self.loads))
+        return int(max(load["value"] if load["shape"] == "concurrency" else load["prompts"] for load in self.loads))
 
     @property
-    def longest_exchange(self) -> int:
+    def context_tokens(self) -> int:
+        """The context that its longest request needs."""
         longest_prompt = max(self.input_tokens) if self.dataset == "random" else self.token_range[1]
-        return longest_prompt + max(self.output_tokens)
+        return self.rules.context_tokens(self.dataset, longest_prompt, max(self.output_tokens))
 
-    def lengths(self, name: str) -> list[tuple[str, int | None, int]]:
-        """Each swept pair of lengths is a workload of its own: (name, input tokens, output tokens)."""
-        return [
-            (
-                name
-                + (f"-in{tokens_in}" if len(self.input_tokens) > 1 else "")
-                + (f"-out{tokens_out}" if len(self.output_tokens) > 1 else ""),
-                tokens_in if self.dataset == "random" else None,
-                tokens_out,
-            )
-            for tokens_in, tokens_out in product(self.input_tokens, self.output_tokens)
-        ]
+    def lengths(self, base: str) -> list[Lengths]:
+        swept = []
+        for input_tokens, output_tokens in product(self.input_tokens, self.output_tokens):
+            name = base
+            if len(self.input_tokens) > 1:
+                name += f"-in{input_tokens}"
+            if len(self.output_tokens) > 1:
+                name += f"-out{output_tokens}"
+            swept.append(Lengths(name, input_tokens if self.dataset == "random" else None, output_tokens))
+        return swept

@@ -3,9 +3,13 @@
 import re
 from dataclasses import dataclass
 from signal import SIGBUS, SIGILL, SIGKILL, SIGSYS, Signals
-from typing import Any
 
-_MAX_LINES, _MAX_WARNINGS, _MAX_LINE_LENGTH = 6, 20, 500
+from vllm_fleet.contract.evidence import Evidence
+from vllm_fleet.contract.failure import Diagnosis
+
+_MAX_LINES = 6
+_MAX_WARNINGS = 20
+_MAX_LINE_LENGTH = 500
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 # "(Worker pid=12) ERROR 01-02 03:04:05 [core.py:67] "
 _PREFIX = re.compile(r"^(?:\([^()]*pid=\d+\) ?)*(?:(?P<level>[A-Z]+) [\d-]+ [\d:.]+ \[[^\]]*\] ?)?")
@@ -164,8 +168,8 @@ _DEATHS = (
 )
 
 
-def diagnose(log_text: str, *, signal: int | None = None, oom_killed: bool = False) -> dict[str, Any]:
-    """The `cause`, `remedy` and `log_lines` of a server that died or never became ready."""
+def diagnose(log_text: str, *, signal: int | None = None, oom_killed: bool = False) -> Diagnosis:
+    """Why a server died or never became ready."""
     entries = _entries(log_text)
     # A warning is something that the server survived, but for this one, which kills it later.
     extension = [text for _, text in entries if re.search(_EXTENSION_FAILED, text)]
@@ -194,7 +198,8 @@ def diagnose(log_text: str, *, signal: int | None = None, oom_killed: bool = Fal
     return _finding(cause, "Read the whole server log, and try again with the settings on auto.", context)
 
 
-def notable_lines(log_text: str) -> dict[str, Any]:
+def notable_lines(log_text: str) -> Evidence:
+    """What a server that ran says about its kernels, its cache and its troubles."""
     entries = _entries(log_text)
     lines = [text for _, text in entries]
     capacity = re.search(r"KV cache size: (\d[\d,]*) tokens", log_text)
@@ -222,5 +227,5 @@ def _distinct(lines: list[str], limit: int) -> list[str]:
     return list(dict.fromkeys(lines))[:limit]
 
 
-def _finding(cause: str, remedy: str, lines: list[str]) -> dict[str, Any]:
+def _finding(cause: str, remedy: str, lines: list[str]) -> Diagnosis:
     return {"cause": cause, "remedy": remedy, "log_lines": _distinct(lines, _MAX_LINES)}

@@ -8,7 +8,7 @@
     home: "{{ host_plan.paths.home }}"
     create_home: false
     shell: /usr/sbin/nologin
-  when: host_plan.missing.account
+  when: host_lacks.account
 
 - name: Create the folders
   ansible.builtin.file:
@@ -16,14 +16,14 @@
     state: directory
     owner: "{{ host_plan.user if item.writable and host_plan.systemd else omit }}"
     mode: "0755"
-  loop: "{{ host_plan.missing.folders }}"
+  loop: "{{ host_lacks.folders }}"
   loop_control:
     label: "{{ item.path }}"
 
 - name: Gather the secrets
   fleet:
     step: secrets_file
-    serving: "{{ host_plan.serving }}"
+    purpose: "{{ study_purpose }}"
   register: account_secrets
   no_log: true
 

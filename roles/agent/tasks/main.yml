@@ -1,7 +1,7 @@
 ---
 - name: Copy the agent
   ansible.builtin.copy:
-    src: "{{ builds_finished.agent_archive }}"
+    src: "{{ builds_completed.agent_archive }}"
     dest: "{{ host_plan.paths.agent_archive }}"
     mode: "0644"
   diff: false
@@ -14,14 +14,14 @@
 
 - name: Write the plan
   ansible.builtin.copy:
-    content: "{{ builds_finished.plan_json }}"
-    dest: "{{ host_plan.paths.plan }}"
+    content: "{{ builds_completed.plan_json }}"
+    dest: "{{ builds_completed.plan_file }}"
     mode: "0644"
   diff: false
 
 - name: Write the agent's unit
   ansible.builtin.template:
     src: "{{ role_path | dirname | dirname }}/templates/agent.service.j2"
-    dest: /etc/systemd/system/vllm-fleet-agent.service
+    dest: "{{ host_plan.paths.agent_unit }}"
     mode: "0644"
   when: host_plan.systemd

@@ -1,5 +1,5 @@
 ---
 - name: Launch the study
   fleet:
-    step: agent
-    command: launch
+    step: launch_study
+  register: bench_launched

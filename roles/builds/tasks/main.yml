@@ -3,6 +3,7 @@
   fleet:
     step: relay
     plan: "{{ host_plan }}"
+    missing: "{{ host_lacks }}"
   register: builds_relayed
 
 - name: Create folders for files from the controller
@@ -34,7 +35,8 @@
 
 - name: Complete the plan with what was installed
   fleet:
-    step: finish_plan
+    step: complete_plan
+    purpose: "{{ study_purpose }}"
     plan: "{{ host_plan }}"
     builds: "{{ builds_installed.results }}"
-  register: builds_finished
+  register: builds_completed

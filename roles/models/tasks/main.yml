@@ -1,7 +1,8 @@
 ---
 - name: Download the models
   fleet:
-    step: agent
-    command: models
-    checksums: "{{ preflight.plan.missing.models }}"
+    step: fetch_models
+    purpose: "{{ study_purpose }}"
+    plan: "{{ host_plan }}"
+    missing: "{{ host_lacks }}"
   register: models_prepared

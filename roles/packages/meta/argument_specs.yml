@@ -7,3 +7,7 @@ argument_specs:
         description: The plan that preflight made for this host.
         type: dict
         required: true
+      host_lacks:
+        description: What the host does not have yet.
+        type: dict
+        required: true

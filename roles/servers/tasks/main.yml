@@ -13,7 +13,7 @@
 
 - name: Write the servers' units
   ansible.builtin.template:
-    src: "{{ role_path | dirname | dirname }}/templates/server.service.j2"
+    src: "{{ role_path | dirname | dirname }}/templates/{{ builds_completed.unit_template }}"
     dest: "{{ server.unit_file }}"
     mode: "0644"
   loop: "{{ host_plan.units.values() | list }}"

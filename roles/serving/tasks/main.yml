@@ -1,4 +1,4 @@
 ---
 - name: Swap the servers in, check a completion, and restore the old ones on failure
   fleet:
-    step: serve
+    step: swap_servers

@@ -1,6 +1,5 @@
 ---
 - name: Build the prompt subsets
   fleet:
-    step: agent
-    command: subsets
+    step: build_subsets
   register: subsets_prepared

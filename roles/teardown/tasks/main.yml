@@ -1,7 +1,7 @@
 ---
 - name: Find what is ours
   fleet:
-    step: removable
+    step: find_removable
   register: teardown_ours
 
 - name: Disable the units
@@ -13,7 +13,7 @@
 
 - name: Remove the units
   ansible.builtin.file:
-    path: /etc/systemd/system/{{ item }}
+    path: "{{ teardown_ours.units_folder }}/{{ item }}"
     state: absent
   loop: "{{ teardown_ours.units }}"
   notify: Reload systemd

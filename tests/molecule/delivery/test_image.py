@@ -10,7 +10,8 @@ from vllm_fleet.agent.servers.endpoint import Endpoint
 
 from tests.hosts.host import wait_until
 from tests.hosts.image import import_image, install_podman
-from tests.molecule.stored import runs_in
+from tests.molecule.stored import files_open_to_all_that_hold, runs_in
+from tests.standin import secrets
 
 IMAGE = "localhost/standin:0.31.0"
 KEY = "dummy-key-that-must-not-be-shown"
@@ -36,13 +37,21 @@ def test_a_wheel_is_compared_with_an_image_on_the_same_evidence(lab, host):
     variables = {
         "builds": {"wheel": {}, "image": {"image": IMAGE}},
         "workloads": {"online": lengths, "offline": lengths | {"kind": "throughput"}},
-        "extra_env": {"STANDIN_TOKEN_MS": 15},
+        "extra_env": {"STANDIN_TOKEN_MS": 15, **secrets.SETTINGS["extra_env"]},
+        "extra_args": secrets.SETTINGS["extra_args"],
     }
     lab.fleet("run", "boxed", study="images", **variables).finish()
     runs = [run for run in runs_in(lab.results / "images/boxed") if run.record["build"]["name"] == "image"]
     assert [(run.sound, len(run.record["evidence"]["workers"])) for run in runs] == [(True, 1)] * 2
     assert runs[0].record["build"]["sha256"] == host.run("podman", "inspect", "--format={{.Id}}", IMAGE).strip()
     assert (runs[0].record["client"]["build"], runs[0].record["build"]["python"][:4]) == ("wheel", "3.13")
+    every_run = runs_in(lab.results / "images/boxed")
+    online = [run for run in every_run if run.record["workload"]["name"] == "online"]
+    assert [secrets.RECEIPT.encode() in run.files["server.log"] for run in online] == [True, True]
+    assert not [
+        name for run in every_run for name, content in run.files.items() if secrets.TELLTALE.encode() in content
+    ]
+    assert files_open_to_all_that_hold(host, secrets.TELLTALE) == []
     groups = json.loads((lab.results / "images/report.json").read_text())["groups"]
     assert [[pair["axis"] for pair in group["comparisons"]] for group in groups] == [["build"], ["build"]]
     assert host.run("podman", "ps", "--all", "--quiet") == ""

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.molecule.stored import runs_in
+from tests.released.keys import assert_has_released_keys
 
 FAULTS = {
     "works": {},
@@ -68,3 +69,9 @@ def test_no_invalid_run_reaches_a_comparison(study):
     sound = [f"alpha/runs/{run.id}/result.json" for run in runs_in(study / "alpha") if run.sound]
     assert sorted(link for point in points for link in point["runs"]) == sound
     assert len(report["missing"]) == 2
+
+
+def test_status_tells_of_failed_runs_under_the_released_keys(lab, study):
+    status = json.loads(lab.fleet("status", "alpha", "--json", study="flawed").finish().stdout)
+    assert any(run["log_lines"] for run in status[0]["failed"])
+    assert_has_released_keys("status", status)

@@ -13,6 +13,8 @@ measured:
     fleet_enforce_eager: true
     fleet_kv_cache_gib: 1
     fleet_restart: repeat
+    # vLLM logs its arguments.
+    fleet_extra_args: [--default-chat-template-kwargs, '{"api_key": "never-to-be-seen"}']
     # Both load points send the same prompts, each longer than a cache block, to one server.
     fleet_workloads:
       chat:

@@ -7,11 +7,14 @@ from pathlib import Path
 import pytest
 
 from tests.molecule.stored import (
+    ROOT,
     assert_each_planned_run_is_sound_once,
     assert_report_shows_vllms_figures,
+    files_open_to_all_that_hold,
     runs_in,
     runs_on,
 )
+from tests.standin.secrets import TELLTALE
 
 
 @pytest.fixture
@@ -50,6 +53,13 @@ def test_the_server_ran_in_the_hardened_unit(lab):
     assert f"Started {unit}" in lab["real"].run("journalctl", f"--unit={unit}")
     shown = lab["real"].run("systemctl", "show", unit).splitlines()
     assert {"User=vllm-fleet", "ProtectSystem=strict", "NoNewPrivileges=yes", "PrivateTmp=yes"} <= set(shown)
+
+
+def test_a_secret_argument_reaches_vllm_and_no_result(lab, runs):
+    assert TELLTALE in lab["real"].path(f"{ROOT}/state/server.log").read_text()
+    assert files_open_to_all_that_hold(lab["real"], TELLTALE) == []
+    assert not [path for path in lab.results.rglob("*.*") if path.is_file() and TELLTALE in path.read_text()]
+    assert b"'api_key': '<hidden>'" in runs[0].files["server.log"]
 
 
 def test_runs_that_share_a_server_and_their_prompts_get_no_cache_hits(runs):

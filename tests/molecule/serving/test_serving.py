@@ -9,7 +9,9 @@ import pytest
 from vllm_fleet.agent.servers.endpoint import Endpoint
 
 from tests.hosts.host import wait_until
-from tests.molecule.stored import ROOT, runs_in
+from tests.molecule.stored import ROOT, files_open_to_all_that_hold, runs_in
+from tests.released.keys import assert_has_released_keys
+from tests.standin import secrets
 from tests.standin.files import sha256, write_wheel
 
 KEY = 'dummy-key-$HOME-%i-"that"-must-not-be-shown'
@@ -32,6 +34,7 @@ def main_pid(host):
 
 
 def states(command):
+    assert_has_released_keys("serve", json.loads(command.stdout))
     return {host["host"]: host["state"] for host in json.loads(command.stdout)}
 
 
@@ -120,7 +123,14 @@ def test_the_network_needs_a_key_which_then_guards_all_but_the_health_check(lab)
     assert "answers without its API key" in unguarded.output
     assert not endpoint(host, address=host.address).is_open()
 
-    lab.start(["ansible-playbook", "playbooks/serve.yml", "-vvv", "--diff"], "second", opened).finish()
+    lab.start(
+        ["ansible-playbook", "playbooks/serve.yml", "-vvv", "--diff"],
+        "second",
+        opened | lab.from_file(secrets.SETTINGS),
+    ).finish()
+    assert secrets.RECEIPT in host.run("journalctl", "--all", f"--unit={TINY}")
+    assert not [log for log in lab.logs.iterdir() if secrets.TELLTALE in log.read_text()]
+    assert files_open_to_all_that_hold(host, secrets.TELLTALE) == []
     assert answers(host, address=host.address, key=KEY)
     stranger = endpoint(host, address=host.address)
     statuses = {path: stranger.request(path, timeout=10)[0] for path in ("/health", "/metrics", "/v1/models")}

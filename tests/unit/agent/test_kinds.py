@@ -12,6 +12,7 @@ from vllm_fleet.report.write import write_report
 from vllm_fleet.results.scores import Reply
 
 from tests.hosts.host import wait_until
+from tests.standin import secrets
 
 KEY = "a-made-up-key-0123456789"
 
@@ -22,6 +23,7 @@ def report_of(local_host, **question):
     return json.loads((out / "report.json").read_text()), (out / "report.md").read_text()
 
 
+@pytest.mark.host
 def test_quality_stands_beside_the_speed_up_and_names_the_damaged_side(local_host):
     damaged = {"dtype": "bfloat16", "extra_env": {"STANDIN_DAMAGE": 1}}
     variants = {"good": {"dtype": "bfloat16"}, "wide": {"dtype": "float32"}, "broken": damaged}
@@ -55,6 +57,7 @@ def test_empty_and_looping_replies_are_flagged(text, fault):
     assert Reply(question="", text=text).fault == fault
 
 
+@pytest.mark.host
 def test_offline_batches_get_a_table_of_their_own(local_host):
     lengths = {"input_tokens": 16, "output_tokens": 40, "burst": 8}
     workloads = {"batch": {"kind": "throughput", **lengths}, "burst": {"warmups": 0, **lengths}}
@@ -72,10 +75,28 @@ def test_offline_batches_get_a_table_of_their_own(local_host):
     assert (offline["capacity"], "Total tok/s" in text) == ([], True)
 
 
+@pytest.mark.host
 def test_a_run_on_random_weights_is_suspect(local_host):
     local_host.run(extra_args=["--load-format", "dummy"])
     (record,) = local_host.records()
     assert (record["status"], "The weights were random" in record["reasons"][-1]) == ("suspect", True)
+
+
+@pytest.mark.host
+def test_secrets_reach_the_server_and_no_result_or_file_that_others_can_read(local_host):
+    builds = {"default": {"venv": str(local_host.folder / "venv"), "environment": {"MY_APIKEY": secrets.TELLTALE}}}
+    assert local_host.run(builds=builds, **secrets.SETTINGS)["state"] == "done"
+    (log,) = local_host.paths.studies.glob("*/runs/*/server.log")
+    assert secrets.RECEIPT in log.read_text()
+    report_of(local_host)
+    files = [
+        path for folder in ("root", "report") for path in (local_host.folder / folder).rglob("*") if path.is_file()
+    ]
+    holders = {
+        path.name: path.stat().st_mode & 0o777 for path in files if secrets.TELLTALE.encode() in path.read_bytes()
+    }
+    assert holders == {"secrets.json": 0o600, "server.log": 0o600}
+    assert secrets.TELLTALE not in log.read_text()
 
 
 @pytest.fixture
@@ -90,6 +111,7 @@ def somebody_elses(local_host):
         server.terminate()
 
 
+@pytest.mark.host
 def test_of_a_server_behind_a_url_the_unknown_stays_unknown(local_host, somebody_elses):
     refused = local_host.run(url=somebody_elses, attempts=1)
     assert "fleet_api_key" in refused["failed"][0]["remedy"]

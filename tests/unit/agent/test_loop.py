@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import pytest
 from vllm_fleet.results.load import load_results
 
+pytestmark = pytest.mark.host
 HANG = {"STANDIN_HANG_AFTER": 1}
 
 
@@ -109,6 +110,21 @@ def test_a_client_that_cannot_be_forked_falls_back_to_the_plain_command(local_ho
     (local_host.site_packages / "zz_patch.pth").write_text(breaks_only_the_launcher)
     assert local_host.run()["state"] == "done"
     assert local_host.records()[0]["client"]["mode"] == "plain"
+
+
+def test_a_rule_that_breaks_costs_its_run_and_not_the_study(local_host):
+    local_host.provision(repeats=2, attempts=1)
+    program = local_host.paths.agent
+    breaks_judge = "from vllm_fleet.agent.loop import runner; runner.judge = lambda *_: {}['misspelt']"
+    code = f"import sys; sys.path.append('{local_host.paths.agent_archive}'); {breaks_judge}"
+    code += "; from vllm_fleet.agent.main import main; main()"
+    program.write_text(
+        f'#!/bin/sh\nexec {local_host.folder}/venv/bin/python -c "{code}" {local_host.paths.root} "$@"\n'
+    )
+    local_host.agent("launch")
+    status = local_host.wait()
+    assert [failed["reasons"] for failed in status["failed"]] == [["The agent met an error: 'misspelt'"]] * 2
+    assert (status["state"], status["problems"]) == ("incomplete", [])
 
 
 def test_a_status_read_in_the_middle_of_a_cancel_says_that_it_was_cancelled(local_host):

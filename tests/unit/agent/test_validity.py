@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from vllm_fleet.agent.evidence import snapshots
 from vllm_fleet.agent.evidence.validity import explained_cache_hits, judge
-from vllm_fleet.agent.servers.endpoint import parse_counters
 from vllm_fleet.agent.system import procfs
+from vllm_fleet.upstream.counters import parse_counters
 
 CLEAN = {
     "prefix_cache_hits": 0,
@@ -33,7 +33,7 @@ def verdict(result=WHOLE, concurrency=4, natural_stop=False, **changes):
         "failure": None,
         "load": {"shape": "concurrency", "value": concurrency, "prompts": 8},
         "workload": {"kind": "serve", "natural_stop": natural_stop, "output_tokens": 16},
-        "server": {"settings": {"omp_threads_bind": "0-7"}},
+        "server": {"argv": [], "settings": {"omp_threads_bind": "0-7"}},
         "evidence": CLEAN | changes,
     }
     return judge(record, result)

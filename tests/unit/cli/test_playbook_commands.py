@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.host
+
 
 def test_plan_changes_nothing_and_run_does_what_it_showed(fleet, local_host):
     local_host.variables["fleet_models"]["gone"] = {"id": "/no/such/model"}

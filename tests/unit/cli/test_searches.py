@@ -4,16 +4,22 @@ import json
 
 import pytest
 
+from tests.released.keys import assert_has_released_keys
+from tests.standin.secrets import TELLTALE
+
+pytestmark = pytest.mark.host
+
 
 def test_tune_finds_the_faster_value_replays_and_hands_it_to_the_next_study(fleet, local_host):
     local_host.variables |= {
-        "fleet_extra_env": {"STANDIN_TOKEN_MS": 80},
+        "fleet_extra_env": {"STANDIN_TOKEN_MS": 80, "S3_ACCESS_KEY": TELLTALE},
         "fleet_knobs": {"STANDIN_TOKEN_MS": [4]},
     }
     command = ("tune", "--knob", "STANDIN_TOKEN_MS", "--json")
     first = fleet(*command)
     assert first.returncode == 0, first.stderr
     (tuning,) = json.loads(first.stdout)
+    assert_has_released_keys("tune", [tuning])
     assert (tuning["verdict"], tuning["runs"]) == ("better", 8)
     assert "Tuning tiny on here" in (local_host.folder / "results/default-tune/report.md").read_text()
     confirmations = [run.name.split("_")[2][:5] for run in sorted(local_host.paths.studies.glob("*/runs/*"))[2:]]
@@ -23,6 +29,8 @@ def test_tune_finds_the_faster_value_replays_and_hands_it_to_the_next_study(flee
     assert (again.stdout, "runs finished" in again.stderr) == (first.stdout, False)
     (host,) = json.loads(fleet("plan", "--json", "-i", tuning["inventory"]).stdout)
     assert host["servers"][0]["env"]["STANDIN_TOKEN_MS"] == "4"
+    stored = [path.read_text() for path in (local_host.folder / "results").rglob("*") if path.is_file()]
+    assert not [text for text in (*stored, first.stdout, first.stderr, json.dumps(host)) if TELLTALE in text]
 
 
 def test_capacity_finds_a_known_limit_and_feeds_the_cost_table(fleet, local_host):

@@ -1,8 +1,9 @@
 """pip's exit code says nothing about whether vLLM can run."""
 
 import pytest
-from vllm_fleet.control.modules import module
+from vllm_fleet.control.module_code import module
 
+pytestmark = pytest.mark.host
 fleet_build = module("fleet_build")
 
 
@@ -10,8 +11,7 @@ fleet_build = module("fleet_build")
 def prove(local_host):
     def with_patch(code=""):
         (local_host.site_packages / "zz_patch.pth").write_text(f"import vllm.platforms as p, os; {code}\n")
-        plan = local_host.plan()
-        return fleet_build.make(plan["builds"]["default"], plan["paths"], None, {})
+        return local_host.prove(local_host.plan()["builds"]["default"])
 
     return with_patch
 
@@ -19,9 +19,9 @@ def prove(local_host):
 def test_a_sound_build_is_proved_once_and_again_when_its_packages_change(local_host, prove):
     assert prove()["packages"] == {"vllm": "0.31.0+cpu"}
     build = local_host.plan()["builds"]["default"]
-    assert fleet_build.current_proof(build)
+    assert fleet_build.current_proof(build, local_host.paths.names())
     (local_host.site_packages / "Some_Package-2.0.dist-info").mkdir()
-    assert fleet_build.current_proof(build) is None
+    assert fleet_build.current_proof(build, local_host.paths.names()) is None
     assert prove()["packages"]["some-package"] == "2.0"
 
 

@@ -9,7 +9,7 @@ from vllm_fleet.common.cpulists import format_cpu_list, parse_cpu_list
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.common.quoting import environment_value, exec_line
 from vllm_fleet.plan.distro import interpreter_for, os_packages
-from vllm_fleet.plan.for_study import with_installed_builds
+from vllm_fleet.plan.for_study import complete_study
 from vllm_fleet.plan.points import chance_duplicates, run_order
 from vllm_fleet.study.variables import load_study
 
@@ -86,18 +86,18 @@ def test_gpt_oss_gets_its_vocabulary_staged(local_host):
 
 def test_a_model_that_cannot_run_is_skipped_and_the_rest_go_on(local_host):
     good = {"id": str(local_host.folder / "model")}
-    plan = local_host.plan(
+    found = local_host.assess(
         models={"gone": {"id": "/no/such"}, "big": good | {"settings": {"kv_cache_gib": 99999}}, "ok": good}
     )
-    assert [server["server"] for server in plan["skipped"]] == ["gone", "big"]
-    assert list(plan["servers"]) == ["ok"]
-    assert not plan["problems"]
+    assert [server["server"] for server in found["skipped"]] == ["gone", "big"]
+    assert list(found["plan"]["servers"]) == ["ok"]
+    assert not found["problems"]
 
 
 def test_all_problems_of_a_host_come_together(local_host):
     facts = {"systemd": False, "uid": 1000, "glibc": "2.35", "disk_free_bytes": 0, "shm_free_bytes": 0}
     facts["busy_ports"] = [local_host.variables["fleet_port"]]
-    problems = "\n".join(local_host.plan(facts, {"foreign_root": True}, supervisor="systemd", builds={})["problems"])
+    problems = "\n".join(local_host.assess(facts, {"foreign_root": True}, supervisor="systemd", builds={})["problems"])
     for cause in ("systemd does not", "needs root", "not ours", "glibc 2.39", "of disk", "/dev/shm", "is in use"):
         assert cause in problems
 
@@ -117,11 +117,11 @@ def test_a_missing_preload_is_dropped_if_we_chose_it_and_refused_if_the_user_did
             "libraries": {"tcmalloc": None, "iomp": "/v/libiomp5.so"},
         }
     }
-    server = with_installed_builds(local_host.plan(), proofs)["servers"]["tiny"]
+    server = complete_study(local_host.plan(), proofs)["servers"]["tiny"]
     assert "tcmalloc" not in server["env"].get("LD_PRELOAD", "")
     assert "tcmalloc" not in server["settings"]["preload"]
     with pytest.raises(FleetError, match=r"fleet_preload: .*tcmalloc"):
-        with_installed_builds(local_host.plan(preload=["tcmalloc"]), proofs)
+        complete_study(local_host.plan(preload=["tcmalloc"]), proofs)
 
 
 @pytest.mark.parametrize(

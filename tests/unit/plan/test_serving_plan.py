@@ -4,10 +4,16 @@ import json
 import pytest
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.gate import RequireKey
-from vllm_fleet.plan.for_study import with_expected_builds
+from vllm_fleet.plan.for_serving import complete_serving
+from vllm_fleet.plan.installs import expected_proofs
 from vllm_fleet.study.servers import require_something_to_serve
 
 KEY = "a-made-up-key-0123456789"
+
+
+def serving_plan(host, facts=None, **changes):
+    plan = host.assess_serving(facts, **changes)["plan"]
+    return complete_serving(plan, expected_proofs(plan["builds"]))
 
 
 @pytest.fixture
@@ -22,14 +28,15 @@ def two_models(local_host, monkeypatch):
 def test_servers_that_fit_alone_are_refused_if_their_sum_does_not(two_models):
     kv = int(two_models.plan()["host"]["memory_gib"] * 0.45)
     plenty = {"memory_available_bytes": 2**50}
-    alone = two_models.plan(plenty, serving=True, kv_cache_gib=kv, serve={"tiny": None})
-    together = two_models.plan(plenty, serving=True, kv_cache_gib=kv)
+    alone = two_models.assess_serving(plenty, kv_cache_gib=kv, serve={"tiny": None})
+    together = two_models.assess_serving(plenty, kv_cache_gib=kv)
     assert not any("memory" in problem for problem in alone["problems"])
     assert any(problem.startswith("Together the servers need") for problem in together["problems"])
 
 
 def test_a_lone_server_is_served_exactly_as_it_was_measured(local_host):
-    measured, served = (with_expected_builds(local_host.plan(serving=serving)) for serving in (False, True))
+    measured = local_host.expected_plan()
+    served = serving_plan(local_host)
     assert [served["units"]["tiny"][key] for key in ("argv", "env")] == [
         measured["units"]["tiny"][key] for key in ("argv", "env")
     ]
@@ -53,7 +60,7 @@ def test_bad_serving_variables_are_named(two_models, changes, expected):
 @pytest.mark.parametrize("engine", ["podman", "docker"])
 def test_a_container_gets_what_numa_needs_and_no_secret_on_its_command_line(two_models, engine):
     variables = {"builds": {}, "vllm_image": "official", "container_engine": engine, "vllm_source": "community"}
-    plan = with_expected_builds(two_models.plan({"architecture": "x86_64"}, serving=True, api_key=KEY, **variables))
+    plan = serving_plan(two_models, {"architecture": "x86_64"}, api_key=KEY, **variables)
     argv, model = plan["units"]["other"]["argv"], plan["models"]["other"]["path"]
     assert argv[:2] == [engine, "run"]
     assert {"--cap-add=SYS_NICE", "--security-opt=seccomp=unconfined", "--shm-size=8g"} <= set(argv)

@@ -192,6 +192,8 @@ def test_the_commands_list_a_bad_file_and_go_on(tmp_path):
 
 
 def test_listing_and_comparing_do_not_load_the_heavy_libraries():
-    imports = "import sys, vllm_fleet.cli.app, vllm_fleet.report.verdict_view, vllm_fleet.compare.sides; print(*sys.modules)"
+    imports = (
+        "import sys, vllm_fleet.cli.app, vllm_fleet.report.verdict_view, vllm_fleet.compare.sides; print(*sys.modules)"
+    )
     loaded = subprocess.run([sys.executable, "-c", imports], capture_output=True, text=True, check=True).stdout.split()
     assert not {"matplotlib", "pandas"} & set(loaded)

@@ -108,7 +108,7 @@ def test_the_ci_suites_summary_is_read_alone_with_a_doubt(tmp_path):
     ]
     served, offline = load_results([save(tmp_path / "benchmark_results.json", rows)]).runs
     assert (served.status, served.metrics["median_tpot_ms"], served.load.concurrency) == ("suspect", 12, 4)
-    assert (offline.kind, offline.metrics) == ("latency", {"avg_latency": 2.5})
+    assert (offline.kind.name, offline.metrics) == ("latency", {"avg_latency": 2.5})
 
 
 def guidellm(version=2, errored=0, output_rate=100.0):

@@ -3,8 +3,11 @@ import shutil
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.results.load import load_results
+from vllm_fleet.results.own_result import read_own_result
 
 from tests.fixtures.results import record, save, save_run, save_study, serve_result
 
@@ -61,6 +64,7 @@ def test_a_failure_gives_its_cause_and_remedy(tmp_path):
     ("document", "cause"),
     [
         (record(format_version=2, host_facts={"name": []}), "Upgrade vllm-fleet"),
+        (record(workload={"kind": "embed"}), "upgrade that first"),
         (record(status="fine"), "damaged (status"),
         (record() | {"load": {"shape": "concurrency", "value": float("nan")}}, "damaged (load"),
         ("{", "not valid JSON"),
@@ -115,6 +119,34 @@ def test_a_large_result_reads_like_a_small_one(tmp_path, text):
     assert list(run.requests.latencies) == [pytest.approx((50 + 4 * 511) / 70)] * 16
 
 
+@given(
+    text=st.lists(
+        st.sampled_from(['"', "\\", "]], ", '"latencies": [', '"errors": [', '"start_times"', "a"]), max_size=6
+    ),
+    tokens=st.sampled_from([8, 300, 2000]),
+    later_keys=st.booleans(),
+)
+def test_passing_over_the_bulk_changes_nothing_that_is_used(tmp_path_factory, text, tokens, later_keys):
+    whole = {}
+    for key, value in serve_result(70.0, detailed=True, tokens_out=tokens, label="".join(text)).items():
+        if key == "generated_texts":
+            whole |= {"start_times": [1.5] * 16} if later_keys else {}
+            value = ["".join(text) * (tokens // 8)] * 16
+        whole[key] = value
+    read = read_own_result(save(tmp_path_factory.getbasetemp() / "result.json", whole))
+    used = whole.keys() - {"itls", "start_times", "generated_texts"}
+    assert {key: read[key] for key in used} == {key: whole[key] for key in used}
+
+
+def test_the_bulk_of_a_large_result_is_passed_over(tmp_path):
+    assert "itls" not in read_own_result(save(tmp_path / "r.json", serve_result(70.0, detailed=True, tokens_out=2000)))
+
+
+def test_a_switch_that_an_earlier_release_missed_is_read_from_the_arguments(tmp_path):
+    save_run(tmp_path, settings={"prefix_caching": True, "extra_args": ["--no-enable-prefix-caching"]})
+    assert load_results([tmp_path]).runs[0].facts["prefix_caching"] == "false"
+
+
 def test_nothing_readable_is_an_error_with_the_causes(tmp_path):
     (tmp_path / "empty.json").touch()
     with pytest.raises(FleetError, match=r"empty\.json: it is empty"):
@@ -127,16 +159,16 @@ def test_format_version_1_still_opens_whole():
     """Real results of every kind, without their logs. Never edit them: add a folder for a new version."""
     results = load_results([Path(__file__).parents[2] / "fixtures/format-v1"])
     assert (len(results.studies), results.unread, results.missing()) == (2, [], [])
-    assert sorted(run.kind for run in results.runs) == ["quality"] * 2 + ["serve"] * 4 + ["throughput"] * 2
+    assert sorted(run.kind.name for run in results.runs) == ["quality"] * 2 + ["serve"] * 4 + ["throughput"] * 2
     assert [(tuning.verdict, len(tuning.trials) > 1) for tuning in results.tunings] == [("better", True)]
     for run in results.runs:
         raw, stored = (json.loads(run.path.with_name(name).read_text()) for name in ("result.json", "record.json"))
         assert (run.status, run.reasons, run.facts["vLLM"][:6]) == (stored["status"], stored["reasons"], "0.31.0")
         assert (run.host.physical_cores, run.dtype) == ((None, None) if run.study == "by-url" else (2, "float32"))
-        if run.kind == "serve":
+        if run.kind.name == "serve":
             assert all(run.metrics[key] == raw[key] for key in ("output_throughput", "median_ttft_ms", "p95_tpot_ms"))
             assert list(run.requests.latencies) == raw["latencies"]
-        elif run.kind == "throughput":
+        elif run.kind.name == "throughput":
             assert run.metrics["output_throughput"] == pytest.approx(8 * 16 / raw["elapsed_time"])
         else:
             assert run.metrics["perplexity"] == pytest.approx(20.63, abs=0.005)

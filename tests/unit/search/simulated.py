@@ -17,6 +17,7 @@ def subject_of(local_host, nodes=2, **changes):
     study = local_host.study(**{"enforce_eager": False, **changes})
     topology = {
         "online": f"0-{16 * nodes - 1}",
+        "offline": "",
         "cores": [],
         "nodes": [{"id": n, "cpus": f"{16 * n}-{16 * n + 15}", "total_bytes": 64 * GIB} for n in range(nodes)],
     }

@@ -83,6 +83,10 @@ def facts(cpu="sapphire", cores=(32,), gib=256, threads=1, adjacent=False, ids=N
         "disk_free_bytes": 500 * GIB,
         "shm_free_bytes": 64 * GIB,
         "busy_ports": [],
+        "assumptions": [],
+        "os_release": {},
+        **dict.fromkeys(["affinity", "allowed_memory_nodes", "kernel", "glibc"]),
+        **dict.fromkeys(["cgroup_memory_bytes", "cgroup_available_bytes", "cgroup_cpu_quota"]),
     } | changes
 
 

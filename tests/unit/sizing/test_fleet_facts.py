@@ -6,7 +6,8 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from vllm_fleet.control.modules import module, module_util
+from vllm_fleet.common.hostpaths import model_marker
+from vllm_fleet.control.module_code import module, module_util
 from vllm_fleet.sizing.host import GIB, host_from_facts
 
 fleet_facts, fleet_models = module("fleet_facts"), module_util("fleet_models")
@@ -109,13 +110,21 @@ def hub(serve, monkeypatch):
     return server
 
 
+def query(path="/no/such/folder", **changes):
+    where = {"path": path, "marker": str(model_marker(path))}
+    return {"name": "m", "id": "a/b", "revision": "main", "weights": True, **where, **changes}
+
+
 def look_up(token=TOKEN, **model):
-    return fleet_models.model_facts({"id": "a/b", "revision": "main", "path": None} | model, fleet_models.Hub(token))
+    return fleet_models.model_facts(query(**model), fleet_models.Hub(token))
 
 
 @pytest.mark.parametrize("cgroup", [CGROUP_V1, CGROUP_V2])
-def test_a_host_is_read_from_sysfs_without_lscpu(tmp_path, cgroup):
-    facts = fleet_facts.machine_facts(write(tmp_path, SYSTEM | cgroup), lscpu="")
+def test_a_host_is_read_from_sysfs_without_lscpu(tmp_path, cgroup, monkeypatch):
+    monkeypatch.setattr(fleet_facts, "output_of", lambda *_: "")
+    nothing = dict.fromkeys(["ports", "paths", "models", "venvs", "images"], ())
+    request = {"root": tmp_path, "closed_network": True, "download_env": {}, **nothing}
+    facts = fleet_facts.gather(request, write(tmp_path, SYSTEM | cgroup))
     host = host_from_facts(facts | {"architecture": "aarch64"})
     assert [(node.id, node.cores) for node in host.nodes] == [(0, ((1, 5), (4,))), (2, ((2, 6), (3,))), (10, ())]
     assert (host.memory_bytes, host.features, host.os) == (8 * GIB, ["bf16"], "Ubuntu 24.04")
@@ -125,6 +134,7 @@ def test_a_host_is_read_from_sysfs_without_lscpu(tmp_path, cgroup):
 
 def test_only_the_files_that_vllm_needs_are_listed(hub):
     expected = {"config": CONFIG, "revision": SHA, "weights_bytes": 20, "download_bytes": 70, "files": NEEDED}
+    expected["tokenizer_files"] = [name for name in NEEDED if "safetensors" not in name]
     assert look_up() == expected | {"present": False, "error": None, "checksums": {}}
 
 
@@ -163,6 +173,7 @@ def test_a_finished_download_needs_no_network(hub, tmp_path):
     hub.tokens.clear()
     model = look_up(path=path)
     assert (model["revision"], model["weights_bytes"], model["download_bytes"], hub.tokens) == ("b" * 40, 5, 0, [])
+    hub.pages[f"/api/models/a/b/revision/{SHA}"] = hub.pages["/api/models/a/b/revision/main"]
     assert not look_up(path=path, revision=SHA)["present"], "another commit is wanted"
 
 
@@ -185,13 +196,13 @@ def test_the_module_runs_in_check_mode_and_changes_nothing(hub, tmp_path, monkey
         "root": str(tmp_path / "not/yet"),
         "ports": [hub.server_port, free],
         "paths": [str(tmp_path), str(tmp_path / "not")],
-        "models": [{"name": "m", "id": "a/b"}],
+        "models": [query()],
         "hf_token": TOKEN,
         "download_env": {"HF_ENDPOINT": hub.url},
     }
     request = json.dumps({"ANSIBLE_MODULE_ARGS": args})
     output = subprocess.run(
-        [sys.executable, "-c", "from vllm_fleet.control.modules import module; module('fleet_facts').main()"],
+        [sys.executable, "-c", "from vllm_fleet.control.module_code import module; module('fleet_facts').main()"],
         input=request,
         capture_output=True,
         text=True,

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from vllm_fleet.common.errors import FleetError
-from vllm_fleet.plan.for_study import with_expected_builds
 from vllm_fleet.study.pins import read_pins
+from vllm_fleet.study.suite import read_suite
 from vllm_fleet.study.variables import load_study
 
 
@@ -41,14 +41,14 @@ def plan_suite(local_host):
     def plan(encoding="utf-8", **changes):
         path = local_host.folder / "serving-tests-mine.json"
         path.write_text(json.dumps(matrix(model), indent=1), encoding=encoding, newline="\r\n")
-        return with_expected_builds(local_host.plan({"has_compiler": True}, suite=str(path), **changes))
+        return local_host.assess({"has_compiler": True}, suite=str(path), **changes)
 
     return plan
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_each_test_becomes_its_own_runs_and_nothing_more(plan_suite, encoding):
-    plan = plan_suite(encoding, kv_cache_gib="auto")
+    plan = plan_suite(encoding, kv_cache_gib="auto")["plan"]
     runs = {
         (plan["servers"][each["server"]]["settings"]["dtype"], each["workload"]["input_tokens"], *each["load"].values())
         for each in plan["points"]
@@ -60,8 +60,9 @@ def test_each_test_becomes_its_own_runs_and_nothing_more(plan_suite, encoding):
 
 
 def test_what_is_left_out_is_named(plan_suite):
-    plan = plan_suite(kv_cache_gib="auto")
-    warnings, commands = " ".join(plan["warnings"]), json.dumps(plan["units"])
+    found = plan_suite(kv_cache_gib="auto")
+    warnings = " ".join(found["warnings"])
+    commands = json.dumps(found["plan"]["servers"])
     for name in ("VLLM_CPU_SGL_KERNEL", "--disable-log-stats", "serving_embed", "random-prefix-len"):
         assert name in warnings
         assert name not in commands
@@ -70,10 +71,28 @@ def test_what_is_left_out_is_named(plan_suite):
 
 def test_the_suites_values_are_checked_and_filters_apply(plan_suite):
     assert "fleet_kv_cache_gib 4000 does not fit" in plan_suite()["skipped"][0]["reasons"][0]
-    plan = plan_suite(kv_cache_gib=1, only_precisions="float32", only_models="model")
+    plan = plan_suite(kv_cache_gib=1, only_precisions="float32", only_models="model")["plan"]
     assert [(each["settings"]["dtype"], each["settings"]["enforce_eager"]) for each in plan["servers"].values()] == [
         ("float32", True)
     ]
+
+
+def suite_with(tmp_path, **server_parameters):
+    path = tmp_path / "suite.json"
+    path.write_text(json.dumps([{"server_parameters": {"model": "a/b", **server_parameters}}]))
+    return path
+
+
+@pytest.mark.parametrize(("size", "gib"), [(4294967296, 4), ("4G", 4), ("4096M", 4), (4294967296.0, 4), ("4.5g", 5)])
+def test_a_kv_cache_in_bytes_becomes_gib_and_a_rounding_is_named(tmp_path, size, gib):
+    path = suite_with(tmp_path, kv_cache_memory_bytes=size)
+    assert load_study({"fleet_suite": str(path)}).kv_cache_gib == gib
+    assert any("rounded up to 5 GiB" in warning for warning in read_suite(str(path)).warnings) == (gib == 5)
+
+
+def test_a_kv_cache_that_is_no_size_is_refused(tmp_path):
+    with pytest.raises(FleetError, match="--kv-cache-memory-bytes is not a size"):
+        load_study({"fleet_suite": str(suite_with(tmp_path, kv_cache_memory_bytes="plenty"))})
 
 
 _values = st.recursive(st.none() | st.booleans() | st.integers() | st.text(max_size=5), st.lists, max_leaves=3)

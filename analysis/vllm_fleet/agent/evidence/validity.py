@@ -1,57 +1,66 @@
 """The rules, fixed in advance, that turn a run's evidence into valid, suspect or invalid."""
 
-import re
 from collections.abc import Iterator
-from typing import Any
 
 from vllm_fleet.common.cpulists import parse_cpu_list
+from vllm_fleet.contract.evidence import Evidence, WorkerEvidence
+from vllm_fleet.contract.record import OpenRecord, Status
+from vllm_fleet.kinds import KINDS
+from vllm_fleet.kinds.base import ClientKind, Ordered, ResultJson, WorkloadKind
+from vllm_fleet.upstream.flags import has_random_weights
 
-SOUND = ("valid", "suspect")
-# Random tokens are turned into text and back, which changes their number a little.
-_RETOKENISED_SHARE = 0.05
 _NO_WORKERS = "No worker process was found, so the binding could not be checked."
 
 
-def judge(record: dict[str, Any], result: dict[str, Any] | None) -> tuple[str, list[str]]:
-    if record["failure"] or result is None:
-        return "invalid", [(record["failure"] or {}).get("cause", "The client saved no result.")]
-    if (kind := record["workload"]["kind"]) == "quality":
-        return "valid", []  # Scores do not depend on what else the host was doing.
-    invalid, suspect = (_serve_rules if kind == "serve" else _offline_rules)(record, result)
-    if re.search(r"--load[-_]format[= ]dummy\b", " ".join(record["server"].get("argv") or [])):
+def judge(record: OpenRecord, result: ResultJson | None) -> tuple[Status, list[str]]:
+    """The status of a run that reached its end, with the reasons for it."""
+    if result is None:
+        return "invalid", ["The client saved no result."]
+    kind = KINDS[record["workload"]["kind"]]
+    if not isinstance(kind, WorkloadKind):
+        return "valid", []  # A check's answers do not depend on what else the host was doing.
+    invalid = list(_wrong_work(kind, record, result))
+    if not isinstance(kind, ClientKind):
+        more_invalid, suspect = _engine_rules(record)
+    elif record["server"]["settings"] is None:
+        more_invalid, suspect = _rules_at_url(record)
+    else:
+        more_invalid, suspect = _own_server_rules(record, is_whole=not invalid)
+    invalid += more_invalid
+    if has_random_weights(record["server"]["argv"] or []):
         suspect.append("The weights were random (--load-format dummy), which changes how experts and replies behave.")
-    return "invalid" if invalid else "suspect" if suspect else "valid", invalid + suspect
+    if invalid:
+        return "invalid", invalid + suspect
+    return "suspect" if suspect else "valid", suspect
 
 
-def _serve_rules(record: dict[str, Any], result: dict[str, Any]) -> tuple[list[str], list[str]]:
-    evidence, prompts = record["evidence"], record["load"]["prompts"]
-    invalid = list(_incomplete(record, result))
+def _own_server_rules(record: OpenRecord, is_whole: bool) -> tuple[list[str], list[str]]:
+    """Like the next two, it returns the reasons that make the run invalid, and those that make it suspect."""
+    evidence = record["evidence"]
+    prompts = record["load"]["prompts"]
     finished = evidence["requests_finished"]
-    if record["server"]["settings"] is not None:
-        invalid += [*_warm_cache(evidence), *_broken_workers(record)]
-        if not invalid and finished is not None and finished < prompts:
-            invalid.append(f"Replies were cut short: the server finished only {finished} of {prompts} requests.")
-        if (finished or 0) > prompts:
-            invalid.append(f"Something else used the server: it finished {finished} requests, not {prompts}.")
-        return invalid, [*_strained(record), *_doubtful_workers(record), *_disturbed(evidence)]
-    # Somebody else's server. Its counters speak of this run only if they count just its requests.
+    invalid = [*_warm_cache(evidence), *_broken_workers(record)]
+    if is_whole and not invalid and finished is not None and finished < prompts:
+        invalid.append(f"Replies were cut short: the server finished only {finished} of {prompts} requests.")
+    if (finished or 0) > prompts:
+        invalid.append(f"Something else used the server: it finished {finished} requests, not {prompts}.")
+    return invalid, [*_strained(record), *_doubtful_workers(record), *_disturbed(evidence)]
+
+
+def _rules_at_url(record: OpenRecord) -> tuple[list[str], list[str]]:
+    """The counters of somebody else's server speak of this run only if they count just its requests."""
+    prompts = record["load"]["prompts"]
+    finished = record["evidence"]["requests_finished"]
     if finished not in (None, prompts):
         shared = f"The server counted {finished} requests, not {prompts}: it has other users, or several replicas."
-        return invalid, [shared, *_strained(record)]
-    return [*invalid, *_warm_cache(evidence)], list(_strained(record))
+        return [], [shared, *_strained(record)]
+    return list(_warm_cache(record["evidence"])), list(_strained(record))
 
 
-def _offline_rules(record: dict[str, Any], result: dict[str, Any]) -> tuple[list[str], list[str]]:
-    prompts, workload, evidence = record["load"]["prompts"], record["workload"], record["evidence"]
-    due, done = prompts * (workload["input_tokens"] + workload["output_tokens"]), result.get("total_num_tokens", 0)
-    invalid = []
-    if result.get("num_requests") != prompts or abs(done / due - 1) > _RETOKENISED_SHARE:
-        invalid.append(
-            f"The batch had {result.get('num_requests')} requests and {done} tokens, not {prompts} and {due}."
-        )
-    if not evidence.get("workers"):
-        return invalid, [_NO_WORKERS]
-    return [*invalid, *_broken_workers(record)], [*_doubtful_workers(record), *_disturbed(evidence)]
+def _engine_rules(record: OpenRecord) -> tuple[list[str], list[str]]:
+    if not record["evidence"]["workers"]:
+        return [], [_NO_WORKERS]
+    return list(_broken_workers(record)), [*_doubtful_workers(record), *_disturbed(record["evidence"])]
 
 
 def explained_cache_hits(shared_prefixes: list[int], template_tokens: int, prompts: int) -> int:
@@ -60,17 +69,16 @@ def explained_cache_hits(shared_prefixes: list[int], template_tokens: int, promp
     return sum(largest) + template_tokens * (prompts - 1)
 
 
-def _incomplete(record: dict[str, Any], result: dict[str, Any]) -> Iterator[str]:
-    prompts, workload = record["load"]["prompts"], record["workload"]
-    completed, generated = result.get("completed", 0), result.get("total_output_tokens", 0)
-    if completed != prompts:
+def _wrong_work(kind: WorkloadKind, record: OpenRecord, result: ResultJson) -> Iterator[str]:
+    ordered = Ordered.of(record["workload"], record["load"])
+    reading = kind.read(result, ordered)
+    yield from (f"{fault}." for fault in reading.faults)
+    if why := kind.shortfall(reading.figures, ordered) or kind.deviation(reading.figures, ordered):
         errors = [text.strip().splitlines()[-1][:200] for text in result.get("errors", []) if text.strip()]
-        yield f"Only {completed} of {prompts} requests completed" + (f" ({errors[0]})." if errors else ".")
-    elif not workload["natural_stop"] and generated != prompts * workload["output_tokens"]:
-        yield f"Replies were cut short: {generated} tokens came back instead of {prompts * workload['output_tokens']}."
+        yield why[0].upper() + why[1:] + (f" ({errors[0]})." if errors else ".")
 
 
-def _warm_cache(evidence: dict[str, Any]) -> Iterator[str]:
+def _warm_cache(evidence: Evidence) -> Iterator[str]:
     if (evidence["prefix_cache_hits"] or 0) > evidence["explained_cache_hits"]:
         yield (
             f"The prefix cache was warm: {evidence['prefix_cache_hits']} prompt tokens came from it, and the "
@@ -78,7 +86,7 @@ def _warm_cache(evidence: dict[str, Any]) -> Iterator[str]:
         )
 
 
-def _broken_workers(record: dict[str, Any]) -> Iterator[str]:
+def _broken_workers(record: OpenRecord) -> Iterator[str]:
     evidence = record["evidence"]
     if evidence["restarted"]:
         yield "The server's workers restarted during the run."
@@ -87,8 +95,11 @@ def _broken_workers(record: dict[str, Any]) -> Iterator[str]:
     yield from _wrong_binding(record)
 
 
-def _wrong_binding(record: dict[str, Any]) -> Iterator[str]:
-    binding, workers = record["server"]["settings"]["omp_threads_bind"], record["evidence"]["workers"]
+def _wrong_binding(record: OpenRecord) -> Iterator[str]:
+    settings = record["server"]["settings"]
+    assert settings, "only our own servers have workers"
+    binding = settings["omp_threads_bind"]
+    workers = record["evidence"]["workers"]
     if binding in ("vllm", "nobind") or not workers:
         return
     for cpus in binding.split("|"):
@@ -97,14 +108,15 @@ def _wrong_binding(record: dict[str, Any]) -> Iterator[str]:
             yield f"The binding is wrong: no worker kept to all of CPUs {cpus}; they computed on {found}."
 
 
-def _is_bound(worker: dict[str, Any], cpus: set[int]) -> bool:
+def _is_bound(worker: WorkerEvidence, cpus: set[int]) -> bool:
     masks = [set(parse_cpu_list(mask)) for mask in worker["thread_masks"]]
     covered = set().union(*(mask for mask in masks if mask <= cpus))
     return covered == cpus and set(parse_cpu_list(worker["computing"])) <= cpus
 
 
-def _strained(record: dict[str, Any]) -> Iterator[str]:
-    evidence, load = record["evidence"], record["load"]
+def _strained(record: OpenRecord) -> Iterator[str]:
+    evidence = record["evidence"]
+    load = record["load"]
     if evidence["prefix_cache_hits"] is None:
         yield "The server's metrics could not be read, so a warm cache cannot be ruled out."
     if evidence["preemptions"]:
@@ -113,8 +125,9 @@ def _strained(record: dict[str, Any]) -> Iterator[str]:
         yield f"{load['prompts']} prompts are too few for concurrency {load['value']}: use at least twice that."
 
 
-def _doubtful_workers(record: dict[str, Any]) -> Iterator[str]:
-    evidence, load = record["evidence"], record["load"]
+def _doubtful_workers(record: OpenRecord) -> Iterator[str]:
+    evidence = record["evidence"]
+    load = record["load"]
     if not evidence["workers"]:
         yield _NO_WORKERS
     utilisation = evidence["worker_utilisation"]
@@ -124,8 +137,9 @@ def _doubtful_workers(record: dict[str, Any]) -> Iterator[str]:
         yield "The kernel refused to place the workers' memory, so it may be on the wrong NUMA node."
 
 
-def _disturbed(evidence: dict[str, Any]) -> Iterator[str]:
-    other, window = evidence["other_load_cores"], evidence["window_seconds"]
+def _disturbed(evidence: Evidence) -> Iterator[str]:
+    other = evidence["other_load_cores"]
+    window = evidence["window_seconds"]
     # The floor keeps a login or a timer from marking a run of a few seconds.
     if other > max(0.2, 0.01 * evidence["worker_cores"]) and other * window > 2:
         yield f"Other programs used {other:.1f} of the server's cores during the run."

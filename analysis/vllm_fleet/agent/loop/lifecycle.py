@@ -9,9 +9,8 @@ import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
-from vllm_fleet.agent.loop.schedule import scheduled_runs, unfinished
+from vllm_fleet.agent.loop.schedule import identify_runs, scheduled_runs, unfinished
 from vllm_fleet.agent.loop.store import Store
 from vllm_fleet.agent.servers.pause import resume_serving, served_units
 from vllm_fleet.agent.servers.supervisors import stop_leftovers, systemctl
@@ -19,7 +18,11 @@ from vllm_fleet.agent.system import children
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.common.files import read_json, write_atomically, write_json
 from vllm_fleet.common.hashing import digest
-from vllm_fleet.common.hostpaths import AGENT_UNIT, HostPaths
+from vllm_fleet.common.hostpaths import AGENT_UNIT, BUILD_DESCRIPTION, HostPaths
+from vllm_fleet.contract.agent_commands import Changed
+from vllm_fleet.contract.host_secrets import HostSecrets
+from vllm_fleet.contract.plan import InstalledBuild, StudyPlan
+from vllm_fleet.contract.progress import ActiveStudy, ProgressNote
 
 _START_SECONDS = 120
 
@@ -46,9 +49,9 @@ def cancel_lock(paths: HostPaths, mode: int = fcntl.LOCK_SH) -> Iterator[None]:
         yield
 
 
-def running_study(paths: HostPaths) -> dict[str, Any] | None:
+def running_study(paths: HostPaths) -> ActiveStudy | None:
     with cancel_lock(paths):
-        active: dict[str, Any] | None = read_json(paths.active)
+        active: ActiveStudy | None = read_json(paths.active)
     if active is None or agent_holds_lock(paths):
         return active
     # While the host reboots, or after a crash, systemd is about to start the agent again.
@@ -61,38 +64,48 @@ def running_study(paths: HostPaths) -> dict[str, Any] | None:
     return None
 
 
-def launch(paths: HostPaths) -> dict[str, Any]:
-    plan = read_json(paths.plan)
+def launch(paths: HostPaths) -> Changed:
+    """Start the provisioned study in the background, unless it is running or has no run left."""
+    plan: StudyPlan = read_json(paths.plan)
     if active := running_study(paths):
         if active["fingerprint"] != plan["fingerprint"]:
             raise FleetError(f"The host is running the study {active['study']}. Wait for it, or cancel it.")
         return {"changed": False}
-    if plan["serving"] or (plan["systemd"] and plan["units"] and served_units() and not plan["pause_serving"]):
+    if plan["systemd"] and plan["units"] and served_units() and not plan["pause_serving"]:
         raise FleetError("The host began serving while the study was being set up. Run the same command again.")
     store = Store(paths, plan["study"])
-    write_json(store.plan, plan)
+    records = store.records()
+    secrets: HostSecrets = read_json(paths.secrets)
+    launched = identify_runs(plan, secrets["servers"], records)
+    write_json(store.plan, launched)
     store.progress.unlink(missing_ok=True)
     for build in plan["builds"].values():
-        _describe_build(store.folder / "builds", build)
-    if not unfinished(scheduled_runs(plan), store.records()):
+        _describe_build(store.builds, build)
+    if not unfinished(scheduled_runs(launched), records):
         resume_serving(paths)
         paths.active.unlink(missing_ok=True)
         return {"changed": False}
-    active = {name: plan[name] for name in ("study", "fingerprint", "systemd")}
-    write_json(paths.active, active | {"launch": uuid.uuid4().hex[:6]})
+    active = {
+        "study": plan["study"],
+        "fingerprint": plan["fingerprint"],
+        "systemd": plan["systemd"],
+        "launch": uuid.uuid4().hex[:6],
+    }
+    write_json(paths.active, active)
     _start_agent(paths, plan["systemd"])
     return {"changed": True}
 
 
-def cancel(paths: HostPaths) -> dict[str, Any]:
+def cancel(paths: HostPaths) -> Changed:
     with cancel_lock(paths, fcntl.LOCK_EX):
         return _cancel(paths)
 
 
-def _cancel(paths: HostPaths) -> dict[str, Any]:
-    active, plan = read_json(paths.active), read_json(paths.plan, {})
+def _cancel(paths: HostPaths) -> Changed:
+    active: ActiveStudy | None = read_json(paths.active)
+    plan: StudyPlan | None = read_json(paths.plan)
     paths.active.unlink(missing_ok=True)
-    if plan.get("systemd"):
+    if plan and plan["systemd"]:
         systemctl("stop", AGENT_UNIT)
     elif agent_holds_lock(paths) and (pid := paths.lock.read_text().strip()):
         for number in (signal.SIGTERM, signal.SIGKILL):
@@ -106,14 +119,15 @@ def _cancel(paths: HostPaths) -> dict[str, Any]:
         store.in_flight.unlink(missing_ok=True)
         store.release_reserve()
         problem = "The study was cancelled. Run the same command again to resume it."
-        write_json(store.progress, {"launch": active["launch"], "doing": None, "problems": [problem]})
+        note: ProgressNote = {"launch": active["launch"], "doing": None, "problems": [problem]}
+        write_json(store.progress, note)
     return {"changed": active is not None}
 
 
-def _describe_build(folder: Path, build: dict[str, Any]) -> None:
+def _describe_build(folder: Path, build: InstalledBuild) -> None:
     name = f"{build['name']}-{digest([build['folder'], build['installed']])}"
     pins = "".join(f"{package}=={version}\n" for package, version in sorted(build["installed"]["packages"].items()))
-    write_atomically(folder / f"{name}.txt", Path(build["folder"], "collect-env.txt").read_bytes())
+    write_atomically(folder / f"{name}.txt", Path(build["folder"], BUILD_DESCRIPTION).read_bytes())
     write_atomically(folder / f"{name}.packages.txt", pins.encode())
 
 
@@ -125,7 +139,7 @@ def _start_agent(paths: HostPaths, systemd: bool) -> None:
         systemctl("reset-failed", AGENT_UNIT)
         systemctl("start", AGENT_UNIT)
     else:
-        with (paths.state / "agent.log").open("wb") as log:
+        with paths.agent_log.open("wb") as log:
             subprocess.Popen(
                 [paths.agent, "run"], stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd="/", start_new_session=True
             )
@@ -137,4 +151,4 @@ def _start_agent(paths: HostPaths, systemd: bool) -> None:
 
 
 def where_the_agent_logs(paths: HostPaths, systemd: bool) -> str:
-    return f"See `journalctl -u {AGENT_UNIT}`." if systemd else f"See {paths.state / 'agent.log'}."
+    return f"See `journalctl -u {AGENT_UNIT}`." if systemd else f"See {paths.agent_log}."

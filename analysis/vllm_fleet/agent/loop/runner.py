@@ -8,17 +8,19 @@ import sys
 import time
 import traceback
 from collections import Counter
-from typing import Any
 
-from vllm_fleet.agent.evidence.validity import SOUND, judge
-from vllm_fleet.agent.failure import RunFailed, last_lines
-from vllm_fleet.agent.loop.schedule import ScheduledRun, new_record, now, scheduled_runs, unfinished
+from vllm_fleet.agent.evidence.validity import judge
+from vllm_fleet.agent.loop.new_record import new_record, now
+from vllm_fleet.agent.loop.schedule import ScheduledRun, scheduled_runs, unfinished
 from vllm_fleet.agent.loop.store import Store
 from vllm_fleet.agent.measure.bench import Bench, disk_is_full
 from vllm_fleet.agent.servers.pause import pause_serving, resume_serving
 from vllm_fleet.agent.servers.supervisors import stop_leftovers
 from vllm_fleet.common.files import read_json, write_json
 from vllm_fleet.common.hostpaths import HostPaths
+from vllm_fleet.contract.failure import Failure, RunFailed, last_lines
+from vllm_fleet.contract.progress import ActiveStudy, ProgressNote
+from vllm_fleet.contract.record import OpenRecord, Record, Status, is_sound
 
 _DISK_FULL = RunFailed("The disk was full.", "Free some space, then run the same command again.").failure
 _INTERRUPTED = RunFailed(
@@ -29,7 +31,7 @@ _INTERRUPTED = RunFailed(
 def run_active_study(paths: HostPaths) -> None:
     with paths.lock.open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        active = read_json(paths.active)
+        active: ActiveStudy | None = read_json(paths.active)
         if active is None:
             return
         lock.truncate(0)
@@ -41,10 +43,15 @@ def run_active_study(paths: HostPaths) -> None:
 
 
 class Loop:
-    def __init__(self, paths: HostPaths, active: dict[str, Any]) -> None:
-        self.paths, self.launch = paths, active["launch"]
+    """Makes the runs of one launch that have no sound record yet."""
+
+    def __init__(self, paths: HostPaths, active: ActiveStudy) -> None:
+        self.paths = paths
+        self.launch = active["launch"]
         self.store = Store(paths, active["study"])
-        self.plan = read_json(self.store.plan)
+        plan = self.store.launched_plan()
+        assert plan, "a study is active only once its plan is stored"
+        self.plan = plan
         self.records = self.store.records()
         self.bench = Bench(self.plan, paths)
         self.problems: list[str] = []
@@ -54,9 +61,9 @@ class Loop:
         stop_leftovers(self.paths, self.plan)
         if self.plan["pause_serving"]:
             pause_serving(self.paths)
-        interrupted = read_json(self.store.in_flight)
+        interrupted: OpenRecord | None = read_json(self.store.in_flight)
         if interrupted and all(record["id"] != interrupted["id"] for record in self.records):
-            self._save(interrupted | {"failure": _INTERRUPTED}, None, {})
+            self._save(_failed(interrupted, _INTERRUPTED), {})
         try:
             finished = all(map(self._finish, unfinished(scheduled_runs(self.plan), self.records)))
         finally:
@@ -66,7 +73,8 @@ class Loop:
 
     def _finish(self, run: ScheduledRun) -> bool:
         """Try a run until it is sound or out of attempts. False means that the study cannot go on."""
-        name, attempts = run.server["name"], self.plan["attempts"]
+        name = run.server["name"]
+        attempts = self.plan["attempts"]
         tried = sum(record["key"] == run.key and record["launch"] == self.launch for record in self.records)
         for _ in range(attempts - tried):
             if self._failed_starts[name] >= attempts:
@@ -74,7 +82,7 @@ class Loop:
             if not self._wait_for_disk():
                 self.problems.append(f"The study stopped early. {_DISK_FULL['cause']} {_DISK_FULL['remedy']}")
                 return False
-            if self._attempt(run) in SOUND:
+            if is_sound(self._attempt(run)):
                 break
             self.bench.stop_server()
             if self._failed_starts[name] == attempts:
@@ -83,32 +91,34 @@ class Loop:
                 )
         return True
 
-    def _attempt(self, run: ScheduledRun) -> str:
-        record, result = new_record(self.plan, run, self.launch, self.records), None
+    def _attempt(self, run: ScheduledRun) -> Status:
+        begun = new_record(self.plan, run, self.launch, self.records)
         self._report(run.label)
+        result = None
         try:
-            write_json(self.store.in_flight, record)
-            result = self.bench.measure(run, record)
+            write_json(self.store.in_flight, begun)
+            result = self.bench.measure(run, begun)
+            status, reasons = judge(begun, result)
+            record: Record = {**begun, "status": status, "reasons": reasons}
         except RunFailed as error:
-            record["failure"] = error.failure
+            record = _failed(begun, error.failure)
         except Exception as error:  # Whatever went wrong costs this run, and not the night.
             lines = last_lines(traceback.format_exc())
-            record["failure"] = RunFailed(f"The agent met an error: {error}", "Please report it.", lines).failure
+            record = _failed(begun, RunFailed(f"The agent met an error: {error}", "Please report it.", lines).failure)
         if result is None and disk_is_full(self.paths):
-            record["failure"] = _DISK_FULL
+            record = _failed(begun, _DISK_FULL)
         elif record["server"]["start_id"] is None:
             self._failed_starts[run.server["name"]] += 1
         else:
             self._failed_starts.pop(run.server["name"], None)
-        return self._save(record | {"finished": now()}, result, self.bench.files())
+        record["finished"] = now()
+        self._save(record, self.bench.files())
+        return record["status"]
 
-    def _save(self, record: dict[str, Any], result: dict[str, Any] | None, files: dict[str, bytes]) -> str:
-        status, reasons = judge(record, result)
-        record = record | {"status": status, "reasons": reasons}
+    def _save(self, record: Record, files: dict[str, bytes]) -> None:
         self.store.add(record, files)
         self.records.append(record)
         self.store.in_flight.unlink(missing_ok=True)
-        return status
 
     def _wait_for_disk(self) -> bool:
         deadline = time.monotonic() + self.plan["timeouts"]["stall"]
@@ -126,5 +136,14 @@ class Loop:
 
     def _report(self, doing: str | None, finished: bool = False) -> None:
         with contextlib.suppress(OSError):
-            progress = {"launch": self.launch, "doing": doing, "problems": self.problems, "finished": finished}
+            progress: ProgressNote = {
+                "launch": self.launch,
+                "doing": doing,
+                "problems": self.problems,
+                "finished": finished,
+            }
             write_json(self.store.progress, progress)
+
+
+def _failed(begun: OpenRecord, failure: Failure) -> Record:
+    return {**begun, "failure": failure, "status": "invalid", "reasons": [failure["cause"]]}

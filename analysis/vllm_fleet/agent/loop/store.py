@@ -1,47 +1,34 @@
-"""A study's folder on the host. A run's folder appears whole, and never changes."""
+"""A study's folder on the host: its plan and its runs."""
 
 import contextlib
 import errno
 import os
-import shutil
-from pathlib import Path
-from typing import Any
 
-from vllm_fleet.common.files import json_bytes, read_json, sync_folder, write_synced
-from vllm_fleet.common.hostpaths import HostPaths
+from vllm_fleet.agent.loop.schedule import identify_runs
+from vllm_fleet.common.files import json_bytes, read_json, write_synced
+from vllm_fleet.common.hostpaths import HostPaths, StudyPaths
+from vllm_fleet.common.run_folders import RECORD_FILE, run_folders, write_run
+from vllm_fleet.contract.plan import LaunchedPlan
+from vllm_fleet.contract.record import Record
 
-FORMAT_VERSION = 1
 _RESERVE_BYTES = 8 * 2**20
 
 
-def write_run(runs: Path, run_id: str, files: dict[str, bytes]) -> None:
-    temporary = runs / f".{run_id}.{os.getpid()}"
-    temporary.mkdir(parents=True, exist_ok=True)
-    try:
-        for name, content in files.items():
-            write_synced(temporary / name, content)
-        sync_folder(temporary)
-        temporary.rename(runs / run_id)
-    finally:
-        shutil.rmtree(temporary, ignore_errors=True)
-    sync_folder(runs)
-
-
-def run_folders(runs: Path) -> list[Path]:
-    return sorted(folder for folder in runs.glob("*") if not folder.name.startswith("."))
-
-
-class Store:
+class Store(StudyPaths):
     def __init__(self, paths: HostPaths, study: str) -> None:
-        self.folder = paths.studies / study
-        self.runs = self.folder / "runs"
-        self.plan = self.folder / "plan.json"
-        self.progress = self.folder / "progress.json"
-        self.in_flight = self.folder / "in-flight.json"
-        self._reserve = paths.state / "reserve"
+        super().__init__(paths, study)
+        self._reserve = paths.reserve
 
-    def records(self) -> list[dict[str, Any]]:
-        return sorted((read_json(run / "record.json") for run in run_folders(self.runs)), key=lambda run: run["order"])
+    def launched_plan(self) -> LaunchedPlan | None:
+        plan: LaunchedPlan | None = read_json(self.plan)
+        if plan and plan.get("identities") is None:
+            # An earlier release did not store them. Nor did it conceal anything, so no secrets are needed.
+            return identify_runs(plan, {}, self.records())
+        return plan
+
+    def records(self) -> list[Record]:
+        records: list[Record] = [read_json(run / RECORD_FILE) for run in run_folders(self.runs)]
+        return sorted(records, key=lambda record: record["order"])
 
     def keep_reserve(self) -> None:
         """Hold some disk back, to be able to record a run, and why it failed, when the disk is full."""
@@ -52,8 +39,8 @@ class Store:
     def release_reserve(self) -> None:
         self._reserve.unlink(missing_ok=True)
 
-    def add(self, record: dict[str, Any], files: dict[str, bytes]) -> None:
-        files = {**files, "record.json": json_bytes(record)}
+    def add(self, record: Record, files: dict[str, bytes]) -> None:
+        files = {**files, RECORD_FILE: json_bytes(record)}
         try:
             write_run(self.runs, record["id"], files)
         except OSError as error:

@@ -4,23 +4,29 @@ import json
 import shutil
 import uuid
 from pathlib import Path
-from typing import Any
 
 from vllm_fleet.agent.evidence import snapshots
 from vllm_fleet.agent.evidence.validity import explained_cache_hits
-from vllm_fleet.agent.failure import RunFailed, last_lines
 from vllm_fleet.agent.loop.schedule import ScheduledRun
 from vllm_fleet.agent.measure.client import Client
-from vllm_fleet.agent.measure.engine import run_batch
-from vllm_fleet.agent.measure.scoring import score_text
+from vllm_fleet.agent.measure.engine import run_engine
 from vllm_fleet.agent.measure.watch import Watch
 from vllm_fleet.agent.servers.endpoint import Endpoint
 from vllm_fleet.agent.servers.running import RunningServer
-from vllm_fleet.agent.servers.supervisors import ChildProcess, Supervisor, Systemd
+from vllm_fleet.agent.servers.supervisors import ChildProcess, MeasuredUnit, Supervisor
 from vllm_fleet.common.cpulists import parse_cpu_list
 from vllm_fleet.common.files import json_bytes, read_if_present, read_json
-from vllm_fleet.common.hashing import digest
-from vllm_fleet.common.hostpaths import HostPaths
+from vllm_fleet.common.hostpaths import HostPaths, subset_marker
+from vllm_fleet.common.run_folders import RESULT_FILE
+from vllm_fleet.common.secrets import hide, reveal_variables
+from vllm_fleet.common.values import number
+from vllm_fleet.contract.failure import RunFailed, last_lines
+from vllm_fleet.contract.host_secrets import NO_SERVER_SECRETS, HostSecrets
+from vllm_fleet.contract.metrics import DURATION
+from vllm_fleet.contract.plan import PlannedPoint, StudyPlan, SubsetInfo
+from vllm_fleet.contract.record import OpenRecord
+from vllm_fleet.identity import fingerprint_at_url
+from vllm_fleet.kinds.base import CheckKind, ClientKind, ResultJson, ServerKind
 from vllm_fleet.upstream.logs import notable_lines
 
 _CLIENT_LOG_BYTES = 2**20
@@ -29,125 +35,144 @@ _CLIENT_LOG_BYTES = 2**20
 class Bench:
     """Holds the server and the client between runs."""
 
-    def __init__(self, plan: dict[str, Any], paths: HostPaths) -> None:
-        self.plan, self.paths = plan, paths
-        self.supervisor: Supervisor = Systemd(paths) if plan["systemd"] else ChildProcess(paths)
-        self._key = None if plan["units"] else read_json(paths.secrets)["api_key"]
-        key_env = {"OPENAI_API_KEY": self._key} if self._key else {}
-        self.client = Client(paths, plan["client_env"] | key_env, plan["user"])
+    def __init__(self, plan: StudyPlan, paths: HostPaths) -> None:
+        self.plan = plan
+        self.paths = paths
+        self._secrets: HostSecrets = read_json(paths.secrets)
+        self._key = None if plan["units"] else self._secrets["api_key"]
+        client_env = reveal_variables(plan["client_env"], self._secrets["builds"].get(plan["client_build"], {}))
+        if self._key:
+            client_env["OPENAI_API_KEY"] = self._key
+        self.client = Client(paths, client_env, plan["user"])
         self.server: RunningServer | None = None
         self._serves: tuple[str, int] | None = None
-        self._log = paths.scratch / "client.log"
-        self._result_file = paths.scratch / "result.json"
         self._result: bytes | None = None
 
-    def measure(self, run: ScheduledRun, record: dict[str, Any]) -> dict[str, Any] | None:
+    def measure(self, run: ScheduledRun, record: OpenRecord) -> ResultJson | None:
         """Fill in the record, and return the result. Raises RunFailed."""
         self._result = None
-        for stale in (self._log, self._result_file, self.paths.offline_result):
+        for stale in (self.paths.client_log, self.paths.client_result, self.paths.engine_result):
             stale.unlink(missing_ok=True)
-        kinds = {"serve": self._requests, "throughput": self._offline_batch, "quality": self._quality}
-        kinds[run.point["workload"]["kind"]](run, record)
+        if isinstance(run.kind, ClientKind):
+            self._with_client(run.kind, run, record)
+        elif isinstance(run.kind, CheckKind):
+            self._with_questions(run.kind, run, record)
+        else:
+            self._with_own_engine(run, record)
         return self._parsed_result()
 
     def files(self) -> dict[str, bytes]:
-        log = read_if_present(self._log, _CLIENT_LOG_BYTES)
-        found = {
-            "result.json": self._result or read_if_present(self._result_file),
-            "client.log": log.replace(self._key.encode(), b"***") if log and self._key else log,
-            "server.log": self.server.log().encode() if self.server and self.server.pid is not None else None,
-        }
-        return {name: content for name, content in found.items() if content is not None}
+        """What the last run left for its folder."""
+        files = {}
+        if (result := self._result or read_if_present(self.paths.client_result)) is not None:
+            files[RESULT_FILE] = result
+        if (log := self._client_log()) is not None:
+            files["client.log"] = log.encode()
+        if self.server and self.server.pid is not None:
+            files["server.log"] = self.server.log().encode()
+        return files
 
     def stop_server(self) -> None:
         if self.server and self.server.supervisor:
-            self.supervisor.stop()
+            self.server.supervisor.stop()
         self.server = self._serves = None
 
     def close(self) -> None:
         self.client.close()
         self.stop_server()
 
-    def _requests(self, run: ScheduledRun, record: dict[str, Any]) -> None:
+    def _with_client(self, kind: ClientKind, run: ScheduledRun, record: OpenRecord) -> None:
         self.client.prepare()
-        server = self._ready_server(run, record)
-        watch = Watch(server, self.plan["timeouts"])
+        server = self._ready_server(kind, run, record)
+        watch = Watch(server, self.plan["timeouts"], kind.progress_counters)
         self.client.wait_until_ready(watch)
         record["client"]["mode"] = self.client.mode
         cpus = parse_cpu_list(run.server["client_cpus"] or "")
         if run.point["warmup_argv"]:
-            self._bench(self._complete(run.point["warmup_argv"], Path("warmup.json")), cpus, watch)
-        record["client"]["argv"] = self._complete(run.point["argv"], self._result_file)
+            self._run_client(_saved_to(self.paths.warmup_result, run.point["warmup_argv"]), cpus, watch)
+        assert run.point["argv"]
+        argv = record["client"]["argv"] = _saved_to(self.paths.client_result, run.point["argv"])
         before = snapshots.snapshot(server.endpoint.counters(), server.pid, self.client.pid)
-        self._bench(record["client"]["argv"], cpus, watch)
+        self._run_client(argv, cpus, watch)
         after = snapshots.snapshot(server.endpoint.counters(), server.pid, self.client.pid)
-        self._result = read_if_present(self._result_file)
+        self._result = read_if_present(self.paths.client_result)
         if server.supervisor:
-            record["evidence"] |= snapshots.between(before, after, (self._parsed_result() or {}).get("duration"))
-            record["evidence"] |= notable_lines(server.log())
+            measured_seconds = number((self._parsed_result() or {}).get(DURATION))
+            record["evidence"].update(snapshots.between(before, after, measured_seconds))
+            record["evidence"].update(notable_lines(server.log()))
         else:
-            record["evidence"] |= snapshots.counted_between(before, after)
-        record["evidence"]["explained_cache_hits"] = (
-            explained_cache_hits(
-                run.subset["shared_prefix_tokens"], server.template_tokens, run.point["load"]["prompts"]
-            )
-            if run.subset
-            else run.point["chance_cache_hits"]
+            record["evidence"].update(snapshots.counted_between(before, after))
+        record["evidence"]["explained_cache_hits"] = _own_cache_hits(run.point, server.template_tokens)
+
+    def _with_own_engine(self, run: ScheduledRun, record: OpenRecord) -> None:
+        engine = self._new_server(run)
+        record["evidence"].update(run_engine(engine, self.plan["timeouts"]))
+        self._result = read_if_present(self.paths.engine_result)
+        if self._result is None:
+            raise engine.death()
+        record["server"]["start_id"] = engine.start_id
+        record["evidence"].update(notable_lines(engine.log()))
+
+    def _with_questions(self, kind: CheckKind, run: ScheduledRun, record: OpenRecord) -> None:
+        server = self._ready_server(kind, run, record)
+        self._result = json_bytes(
+            kind.ask(server, self._served_name(run), run.point["text"], self.plan["timeouts"]["stall"])
         )
 
-    def _offline_batch(self, run: ScheduledRun, record: dict[str, Any]) -> None:
-        server = self._new_server(run)
-        record["evidence"] |= run_batch(server, self.plan["units"][run.point["unit"]], self.plan["timeouts"])
-        self._result = read_if_present(self.paths.offline_result)
-        if self._result is None:
-            raise server.death()
-        record["server"]["start_id"] = server.start_id
-        record["evidence"] |= notable_lines(server.log())
-
-    def _quality(self, run: ScheduledRun, record: dict[str, Any]) -> None:
-        server, model = self._ready_server(run, record), self.plan["models"][run.server["model"]]["served_name"]
-        self._result = json_bytes(score_text(server, model, run.point["text"], self.plan["timeouts"]["stall"]))
+    def _served_name(self, run: ScheduledRun) -> str:
+        return self.plan["models"][run.server["model"]]["served_name"]
 
     def _new_server(self, run: ScheduledRun) -> RunningServer:
         self.stop_server()
         endpoint = Endpoint(run.server["url"], self._key, self.plan["client_env"].get("SSL_CERT_FILE"))
-        self.server = RunningServer(endpoint, self.supervisor if run.server["build"] else None)
+        self.server = RunningServer(endpoint, self._supervisor(run), self._secrets["hidden"])
         return self.server
 
-    def _ready_server(self, run: ScheduledRun, record: dict[str, Any]) -> RunningServer:
-        server, wanted, timeout = self.server, (run.server["name"], run.repeat), self.plan["timeouts"]["start"]
+    def _supervisor(self, run: ScheduledRun) -> Supervisor | None:
+        if run.server["build"] is None:
+            return None
+        unit = self.plan["units"][run.point["unit"]]
+        secrets = self._secrets["servers"].get(run.server["name"], NO_SERVER_SECRETS)
+        if self.plan["systemd"]:
+            return MeasuredUnit(self.paths, unit, secrets)
+        return ChildProcess(self.paths, unit, secrets)
+
+    def _ready_server(self, kind: ServerKind, run: ScheduledRun, record: OpenRecord) -> RunningServer:
+        server = self.server
+        wanted = (run.server["name"], run.repeat)
         if server is None or self.plan["restart"] == "run" or self._serves != wanted:
-            server, self._serves = self._new_server(run), wanted
+            server = self._new_server(run)
+            self._serves = wanted
+            timeout = self.plan["timeouts"]["start"]
             if server.supervisor:
                 server.require_free_port()
-                server.start(self.plan["units"][run.point["unit"]], timeout)
-            model = self.plan["models"][run.server["model"]]["served_name"]
-            server.complete_once(model, run.server["needs_chat"], timeout)
+                server.start(timeout)
+            server.require_ready(kind, self._served_name(run), run.server["needs_chat"], timeout)
         if not server.supervisor:
-            # The one thing that it says of itself. Runs of two versions are no repeats.
             record["build"]["version"] = server.endpoint.version()
-            record["server"]["fingerprint"] = digest([run.fingerprint, record["build"]["version"]])
+            record["server"]["fingerprint"] = fingerprint_at_url(run.fingerprint, record["build"]["version"])
         record["server"]["start_id"] = server.start_id
         record["evidence"]["startup_seconds"] = server.startup_seconds
         return server
 
-    def _complete(self, argv: list[str], result: Path) -> list[str]:
-        """A fresh salt hides whatever earlier requests left in the prefix cache."""
-        salt = json.dumps({"cache_salt": uuid.uuid4().hex})
-        return [*argv, "--extra-body", salt, "--result-dir", str(self.paths.scratch), "--result-filename", result.name]
-
-    def _bench(self, argv: list[str], cpus: list[int], watch: Watch) -> None:
-        code = self.client.run(argv, self._log, cpus, watch)
+    def _run_client(self, argv: list[str], cpus: list[int], watch: Watch) -> None:
+        code = self.client.run(argv, self.paths.client_log, cpus, watch)
         watch.server.require_alive()
         if code:
             if not disk_is_full(self.paths):
                 self.client.fall_back_to_plain()
-            log = self.files().get("client.log", b"").decode(errors="replace")
-            raise RunFailed(f"vllm bench serve ended with code {code}.", "Read the run's client.log.", last_lines(log))
+            lines = last_lines(self._client_log() or "")
+            raise RunFailed(f"vllm bench serve ended with code {code}.", "Read the run's client.log.", lines)
 
-    def _parsed_result(self) -> dict[str, Any] | None:
+    def _client_log(self) -> str | None:
+        log = read_if_present(self.paths.client_log, _CLIENT_LOG_BYTES)
+        if log is None:
+            return None
+        return hide(log.decode(errors="replace"), [*self._secrets["hidden"], self._key or ""])
+
+    def _parsed_result(self) -> ResultJson | None:
         try:
-            result: dict[str, Any] = json.loads(self._result or b"")
+            result: ResultJson = json.loads(self._result or b"")
         except ValueError:
             return None
         return result
@@ -155,3 +180,16 @@ class Bench:
 
 def disk_is_full(paths: HostPaths) -> bool:
     return any(shutil.disk_usage(folder).free < 4 * 2**20 for folder in (paths.state, paths.scratch, paths.studies))
+
+
+def _saved_to(result: Path, argv: list[str]) -> list[str]:
+    """With a fresh salt, which hides whatever earlier requests left in the prefix cache."""
+    salt = json.dumps({"cache_salt": uuid.uuid4().hex})
+    return [*argv, "--extra-body", salt, "--result-dir", str(result.parent), "--result-filename", result.name]
+
+
+def _own_cache_hits(point: PlannedPoint, template_tokens: int) -> int:
+    if not point["subset"]:
+        return point["chance_cache_hits"]
+    subset: SubsetInfo = read_json(subset_marker(point["subset"]))
+    return explained_cache_hits(subset["shared_prefix_tokens"], template_tokens, point["load"]["prompts"])

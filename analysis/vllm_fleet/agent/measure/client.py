@@ -7,20 +7,23 @@ import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-from vllm_fleet.agent.failure import RunFailed
+from vllm_fleet.agent.measure.launcher import Job
 from vllm_fleet.agent.system import children
 from vllm_fleet.agent.system.account import as_account
 from vllm_fleet.common.hostpaths import HostPaths
+from vllm_fleet.contract.failure import RunFailed
+from vllm_fleet.contract.record import ClientMode
 
 _WATCH_SECONDS = 1
 
 
 class Client:
     def __init__(self, paths: HostPaths, env: dict[str, str], user: str | None) -> None:
-        self.paths, self.env, self.user = paths, env, user
-        self.mode = "fork"
+        self.paths = paths
+        self.env = env
+        self.user = user
+        self.mode: ClientMode = "fork"
         self._launcher: subprocess.Popen[bytes] | None = None
         self._ready = False
 
@@ -34,7 +37,7 @@ class Client:
 
     def wait_until_ready(self, watch: Callable[[], None]) -> None:
         if not self._ready:
-            self.mode = self._reply(watch)["mode"]
+            self.mode = json.loads(self._reply(watch))
             self._ready = True
 
     def run(self, argv: list[str], log: Path, cpus: list[int], watch: Callable[[], None]) -> int:
@@ -42,9 +45,10 @@ class Client:
         self.wait_until_ready(watch)
         jobs = self._start().stdin
         assert jobs is not None
+        job: Job = {"argv": argv, "log": str(log), "cpus": cpus}
         with contextlib.suppress(BrokenPipeError):
-            jobs.write(json.dumps({"argv": argv, "log": str(log), "cpus": cpus}).encode() + b"\n")
-        return int(self._reply(watch)["exit"])
+            jobs.write(json.dumps(job).encode() + b"\n")
+        return int(self._reply(watch))
 
     def fall_back_to_plain(self) -> None:
         self.mode = "plain"
@@ -54,23 +58,25 @@ class Client:
         if self._launcher:
             children.end(self.paths, self._launcher.pid, grace_seconds=0)
             self._launcher.communicate()
-        self._launcher, self._ready = None, False
+        self._launcher = None
+        self._ready = False
 
     def _start(self) -> "subprocess.Popen[bytes]":
         if self._launcher is None:
-            self._launcher = children.spawn(
-                self.paths,
+            self._launcher = subprocess.Popen(
                 [sys.executable, "-I", str(self.paths.agent_archive), str(self.paths.root), "launcher", self.mode],
                 env=self.env,
                 cwd=self.paths.data,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 bufsize=0,
+                start_new_session=True,
                 **as_account(self.user),
             )
+            children.remember(self.paths, self._launcher)
         return self._launcher
 
-    def _reply(self, watch: Callable[[], None]) -> Any:
+    def _reply(self, watch: Callable[[], None]) -> bytes:
         replies = self._start().stdout
         assert replies is not None
         try:
@@ -80,6 +86,6 @@ class Client:
             self.close()
             raise
         if line := replies.readline():
-            return json.loads(line)
+            return bytes(line)
         self.fall_back_to_plain()
         raise RunFailed("The benchmark client died.", "The next attempt uses the plain command.")

@@ -10,22 +10,31 @@ import os
 import sys
 import traceback
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import NoReturn, TypedDict
+
+from vllm_fleet.upstream.bench_arguments import TOKENIZER
+from vllm_fleet.upstream.flags import flag_value
+
+
+class Job(TypedDict):
+    argv: list[str]
+    log: str
+    cpus: list[int]
 
 
 def serve_jobs(mode: str) -> None:
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # vLLM logs to standard output, which must not mix with the replies.
     vllm_main = _import_vllm() if mode == "fork" else None
-    replies.write(json.dumps({"mode": "fork" if vllm_main else "plain"}) + "\n")
+    replies.write(json.dumps("fork" if vllm_main else "plain") + "\n")
     for line in sys.stdin:
-        job = json.loads(line)
+        job: Job = json.loads(line)
         if vllm_main:
             _import_tokenizer(job["argv"])
         pid = os.fork()
         if pid == 0:
             _run(job, vllm_main)
-        replies.write(json.dumps({"exit": os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])}) + "\n")
+        replies.write(json.dumps(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])) + "\n")
 
 
 def _import_vllm() -> Callable[[], None] | None:
@@ -45,7 +54,7 @@ def _import_vllm() -> Callable[[], None] | None:
 
 def _import_tokenizer(argv: list[str]) -> None:
     """transformers imports a model's classes on first use, which every fork would otherwise repeat."""
-    folder = argv[argv.index("--tokenizer") + 1]
+    folder = flag_value(argv, TOKENIZER)
     if folder not in _tokenizers_seen:
         _tokenizers_seen.add(folder)
         with contextlib.suppress(Exception):
@@ -57,7 +66,7 @@ def _import_tokenizer(argv: list[str]) -> None:
 _tokenizers_seen: set[str] = set()
 
 
-def _run(job: dict[str, Any], vllm_main: Callable[[], None] | None) -> NoReturn:
+def _run(job: Job, vllm_main: Callable[[], None] | None) -> NoReturn:
     code = 1
     try:
         log = os.open(job["log"], os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)

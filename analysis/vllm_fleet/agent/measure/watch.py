@@ -2,29 +2,39 @@
 
 import time
 
-from vllm_fleet.agent.failure import RunFailed, ServerDown, last_lines
 from vllm_fleet.agent.servers.running import RunningServer
+from vllm_fleet.contract.evidence import CounterName, Counters
+from vllm_fleet.contract.failure import RunFailed, ServerDown, last_lines
+from vllm_fleet.contract.plan import Timeouts
 
 
 class Watch:
-    def __init__(self, server: RunningServer, timeouts: dict[str, int]) -> None:
-        self.server, self.timeouts = server, timeouts
+    """To be called every second or so while a client runs."""
+
+    def __init__(self, server: RunningServer, timeouts: Timeouts, progress_counters: tuple[CounterName, ...]) -> None:
+        self.server = server
+        self._timeouts = timeouts
+        self._progress_counters = progress_counters
         self._began = self._moved = self._checked = time.monotonic()
-        self._counters: dict[str, int] = {}
+        self._progress: Counters = {}
 
     def __call__(self) -> None:
         self.server.require_alive()
-        moment, stall = time.monotonic(), self.timeouts["stall"]
-        if moment - self._began > self.timeouts["run"]:
-            raise RunFailed(f"The run took more than {self.timeouts['run']} s.", "Raise fleet_run_timeout.")
+        moment = time.monotonic()
+        stall = self._timeouts["stall"]
+        if moment - self._began > self._timeouts["run"]:
+            raise RunFailed(f"The run took more than {self._timeouts['run']} s.", "Raise fleet_run_timeout.")
         # A scrape costs the server time, so there are only a few in each stall period.
         if moment - self._checked < stall / 4:
             return
         self._checked = moment
         counters = self.server.endpoint.counters(timeout=stall / 4)
+        progress = {name: count for name, count in counters.items() if name in self._progress_counters}
         # Somebody else's server may keep its metrics to itself.
-        if (counters and counters != self._counters) or not (counters or self.server.supervisor):
-            self._counters, self._moved = counters, moment
+        cannot_tell = not progress and not self.server.supervisor
+        if cannot_tell or (progress and progress != self._progress):
+            self._progress = progress
+            self._moved = moment
         elif time.monotonic() - self._moved > stall:
             raise ServerDown(
                 f"The server hung: it processed no token for {stall} s.",

@@ -1,4 +1,4 @@
-"""Talks to a server."""
+"""Talks to a server over HTTP."""
 
 import http.client
 import json
@@ -7,18 +7,11 @@ import socket
 import ssl
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import Any
 from urllib.parse import urlsplit
 
-COUNTERS = {
-    "vllm:prefix_cache_hits_total": "prefix_cache_hits",
-    "vllm:prefix_cache_queries_total": "prefix_cache_queries",
-    "vllm:num_preemptions_total": "preemptions",
-    "vllm:prompt_tokens_total": "prompt_tokens",
-    "vllm:generation_tokens_total": "generated_tokens",
-    "vllm:request_success_total": "requests_finished",
-}
-_SAMPLE = re.compile(r"^(vllm:\w+)(\{.*\})? (\S+)$", re.MULTILINE)
+from vllm_fleet.common.secrets import hide
+from vllm_fleet.contract.evidence import Counters
+from vllm_fleet.upstream.counters import parse_counters
 
 
 @dataclass(frozen=True)
@@ -38,9 +31,10 @@ class Endpoint:
             return False
         return True
 
-    def request(self, path: str, body: Any = None, *, timeout: float) -> tuple[int, str]:
+    def request(self, path: str, body: object = None, *, timeout: float) -> tuple[int, str]:
         """The status and text of the reply; status 0 if there was none. No proxy or redirect gets the key."""
-        parts, headers = urlsplit(self.url), {"Content-Type": "application/json"}
+        parts = urlsplit(self.url)
+        headers = {"Content-Type": "application/json"}
         if self.key:
             headers["Authorization"] = f"Bearer {self.key}"
         try:
@@ -50,9 +44,9 @@ class Endpoint:
                 reply = connection.getresponse()
                 return reply.status, reply.read().decode(errors="replace")
         except (OSError, ValueError, http.client.HTTPException) as error:
-            return 0, self.hide_key(str(error))
+            return 0, hide(str(error), [self.key or ""])
 
-    def counters(self, timeout: float = 30) -> dict[str, int]:
+    def counters(self, timeout: float = 30) -> Counters:
         status, text = self.request("/metrics", timeout=timeout)
         return parse_counters(text) if status == 200 else {}
 
@@ -61,21 +55,9 @@ class Endpoint:
         found = re.search(r'"version":\s*"([\w.+-]+)"', text)
         return found[1] if status == 200 and found else None
 
-    def hide_key(self, text: str) -> str:
-        return text.replace(self.key, "***") if self.key else text
-
     def _connection(self, timeout: float) -> http.client.HTTPConnection:
         parts = urlsplit(self.url)
         if parts.scheme == "https":
             context = ssl.create_default_context(cafile=self.ca_bundle)
             return http.client.HTTPSConnection(parts.netloc, timeout=timeout, context=context)
         return http.client.HTTPConnection(parts.netloc, timeout=timeout)
-
-
-def parse_counters(text: str) -> dict[str, int]:
-    """Sums each counter over engines. A request counts as finished only if it ran to its end."""
-    totals: dict[str, int] = {}
-    for name, labels, value in _SAMPLE.findall(text):
-        if name in COUNTERS and not re.search(r'finished_reason="(abort|error)"', labels):
-            totals[COUNTERS[name]] = totals.get(COUNTERS[name], 0) + round(float(value))
-    return totals

@@ -1,11 +1,11 @@
 """Stops a host's served units for a study, and brings them back."""
 
 from vllm_fleet.agent.servers.supervisors import systemctl
-from vllm_fleet.common.hostpaths import SERVING_PREFIX, UNITS, HostPaths
+from vllm_fleet.common.hostpaths import UNITS, HostPaths, served_unit
 
 
 def served_units() -> list[str]:
-    return sorted(path.name for path in UNITS.glob(f"{SERVING_PREFIX}*.service"))
+    return sorted(path.name for path in UNITS.glob(served_unit("*")))
 
 
 def pause_serving(paths: HostPaths) -> None:

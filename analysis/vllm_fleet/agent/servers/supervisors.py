@@ -3,12 +3,16 @@
 import os
 import subprocess
 import time
-from typing import Any, Protocol
+from typing import Protocol
 
-from vllm_fleet.agent.failure import RunFailed
 from vllm_fleet.agent.system import children, procfs
-from vllm_fleet.common.files import read_if_present
-from vllm_fleet.common.hostpaths import UNIT_PREFIX, HostPaths
+from vllm_fleet.common.files import read_if_present, write_atomically
+from vllm_fleet.common.hostpaths import HostPaths, measured_unit
+from vllm_fleet.common.quoting import environment_lines
+from vllm_fleet.common.secrets import MASK, reveal_variables, reveal_words, word_variable
+from vllm_fleet.contract.failure import RunFailed
+from vllm_fleet.contract.host_secrets import ServerSecrets
+from vllm_fleet.contract.plan import Container, StudyPlan, Unit
 
 _GRACE_SECONDS = 15
 _CONTAINER_START_SECONDS = 600
@@ -16,7 +20,9 @@ _LOG_BYTES = 4 * 2**20
 
 
 class Supervisor(Protocol):
-    def start(self, unit: dict[str, Any]) -> int:
+    """Runs one unit."""
+
+    def start(self) -> int:
         """Return the id of vLLM's first process."""
 
     def fatal_signal(self) -> int | None:
@@ -33,98 +39,135 @@ def systemctl(*arguments: str) -> "subprocess.CompletedProcess[str]":
     return _run("systemctl", *arguments)
 
 
-def stop_leftovers(paths: HostPaths, plan: dict[str, Any]) -> None:
+def private_environment(unit: Unit, secrets: ServerSecrets) -> str:
+    """The lines of a file that only root can read, from which systemd takes what the unit's own files conceal."""
+    variables = reveal_variables(
+        {name: value for name, value in unit["env"].items() if MASK in value}, secrets["variables"]
+    )
+    words = reveal_words([word for word in unit["argv"] if MASK in word], secrets["words"])
+    variables |= {word_variable(number): word for number, word in enumerate(words, 1)}
+    return environment_lines(variables)
+
+
+def stop_leftovers(paths: HostPaths, plan: StudyPlan | None) -> None:
+    """End whatever an earlier agent started for a study."""
     children.end_leftovers(paths)
-    if plan.get("systemd"):
-        Systemd(paths).stop()
-    elif containers := [unit["container"] for unit in plan.get("units", {}).values() if unit["container"]]:
+    if plan is None:
+        return
+    if plan["systemd"]:
+        _stop_measured_units(paths)
+    elif containers := [unit["container"] for unit in plan["units"].values() if unit["container"]]:
         _remove(containers[0])  # Measured servers take turns under one name.
 
 
-class Systemd:
-    def __init__(self, paths: HostPaths) -> None:
-        self.paths, self.unit = paths, ""
+class _SystemdUnit:
+    def __init__(self, name: str, container: Container | None) -> None:
+        self.name = name
+        self._container = container
 
-    def start(self, unit: dict[str, Any]) -> int:
-        self.unit = unit["unit"]
-        self._begin_log()
-        started = systemctl("start", self.unit)
+    def start(self) -> int:
+        started = systemctl("start", self.name)
         if started.returncode:
             raise RunFailed(
-                f"systemd could not start {self.unit}: {started.stderr.strip()}", "Provision the host again."
+                f"systemd could not start {self.name}: {started.stderr.strip()}", "Provision the host again."
             )
-        return _first_process(unit, int(self._show("ExecMainPID")))
+        return _first_process(self._container, int(self._show("ExecMainPID")))
 
     def fatal_signal(self) -> int | None:
         killed_or_dumped = self._show("ExecMainCode") in ("2", "3")
         return int(self._show("ExecMainStatus")) if killed_or_dumped else None
 
+    def _show(self, name: str) -> str:
+        return systemctl("show", "--value", "--property", name, self.name).stdout.strip()
+
+
+class MeasuredUnit(_SystemdUnit):
+    def __init__(self, paths: HostPaths, unit: Unit, secrets: ServerSecrets) -> None:
+        super().__init__(unit["unit"], unit["container"])
+        self._paths = paths
+        self._private = private_environment(unit, secrets)
+
+    def start(self) -> int:
+        _begin_log(self._paths)
+        if self._private:
+            write_atomically(self._paths.server_secrets, self._private.encode(), mode=0o600)
+        return super().start()
+
     def log(self) -> str:
-        return _read_log(self.paths)
+        return _read_log(self._paths)
 
     def stop(self) -> None:
-        for action in ("stop", "reset-failed"):
-            systemctl(action, f"{UNIT_PREFIX}server-*")
-
-    def _begin_log(self) -> None:
-        self.paths.server_log.unlink(missing_ok=True)
-
-    def _show(self, name: str) -> str:
-        return systemctl("show", "--value", "--property", name, self.unit).stdout.strip()
+        _stop_measured_units(self._paths)
 
 
-class ServedUnit(Systemd):
+class ServedUnit(_SystemdUnit):
     """A server that stays running logs to the journal, which rotates."""
 
+    def start(self) -> int:
+        self._began = int(time.time())
+        return super().start()
+
     def log(self) -> str:
-        return _run("journalctl", f"--unit={self.unit}", f"--since=@{self._began}", "--output=cat", "-n2000").stdout
+        return _run("journalctl", f"--unit={self.name}", f"--since=@{self._began}", "--output=cat", "-n2000").stdout
 
     def stop(self) -> None:
-        systemctl("stop", self.unit)
-
-    def _begin_log(self) -> None:
-        self._began = int(time.time())
+        systemctl("stop", self.name)
 
 
 class ChildProcess:
-    def __init__(self, paths: HostPaths) -> None:
-        self.paths = paths
-        self.child: subprocess.Popen[bytes] | None = None
-        self._container: dict[str, str] | None = None
-
-    def start(self, unit: dict[str, Any]) -> int:
+    def __init__(self, paths: HostPaths, unit: Unit, secrets: ServerSecrets) -> None:
+        self._paths = paths
         self._container = unit["container"]
-        with self.paths.server_log.open("wb") as log:
-            self.child = children.spawn(
-                self.paths,
-                unit["argv"],
-                env=os.environ if self._container else unit["env"],
-                cwd=self.paths.data,
+        self._argv = reveal_words(unit["argv"], secrets["words"])
+        self._env = reveal_variables(unit["env"], secrets["variables"])
+        self._child: subprocess.Popen[bytes] | None = None
+
+    def start(self) -> int:
+        _begin_log(self._paths)
+        with self._paths.server_log.open("wb") as log:
+            self._child = subprocess.Popen(
+                self._argv,
+                env={**os.environ, **self._env} if self._container else self._env,
+                cwd=self._paths.data,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
+                start_new_session=True,
             )
-        return _first_process(unit, self.child.pid)
+        children.remember(self._paths, self._child)
+        return _first_process(self._container, self._child.pid)
 
     def fatal_signal(self) -> int | None:
-        code = self.child.poll() if self.child else None
+        code = self._child.poll() if self._child else None
         return -code if code and code < 0 else None
 
     def log(self) -> str:
-        return _read_log(self.paths)
+        return _read_log(self._paths)
 
     def stop(self) -> None:
-        if self.child:
-            children.end(self.paths, self.child.pid, _GRACE_SECONDS)
-            self.child.poll()
-            self.child = None
+        if self._child:
+            children.end(self._paths, self._child.pid, _GRACE_SECONDS)
+            self._child.poll()
+            self._child = None
             if self._container:
                 _remove(self._container)
 
 
-def _first_process(unit: dict[str, Any], started: int) -> int:
+def _stop_measured_units(paths: HostPaths) -> None:
+    for action in ("stop", "reset-failed"):
+        systemctl(action, measured_unit("*"))
+    paths.server_secrets.unlink(missing_ok=True)
+
+
+def _begin_log(paths: HostPaths) -> None:
+    """Private, because vLLM logs its arguments."""
+    paths.server_log.unlink(missing_ok=True)
+    paths.server_log.touch(0o600)
+
+
+def _first_process(container: Container | None, started: int) -> int:
     """A container's processes descend from its engine's monitor, not from the command that was started."""
-    container, deadline = unit["container"], time.monotonic() + _CONTAINER_START_SECONDS
+    deadline = time.monotonic() + _CONTAINER_START_SECONDS
     while container and procfs.process(started):
         pid = _run(container["engine"], "inspect", "--format={{.State.Pid}}", container["name"]).stdout.strip()
         if pid.isdigit() and int(pid):
@@ -135,7 +178,7 @@ def _first_process(unit: dict[str, Any], started: int) -> int:
     return started
 
 
-def _remove(container: dict[str, str]) -> None:
+def _remove(container: Container) -> None:
     _run(container["engine"], "rm", "--force", container["name"])
 
 

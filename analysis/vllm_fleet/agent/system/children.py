@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import time
-from typing import Any
 
 from vllm_fleet.agent.system import procfs
 from vllm_fleet.common.hostpaths import HostPaths
@@ -13,12 +12,11 @@ from vllm_fleet.common.hostpaths import HostPaths
 _POLL_SECONDS = 0.05
 
 
-def spawn(paths: HostPaths, argv: list[str], **options: Any) -> "subprocess.Popen[bytes]":
-    child = subprocess.Popen(argv, start_new_session=True, **options)
+def remember(paths: HostPaths, child: "subprocess.Popen[bytes]") -> None:
+    """For a child that leads a session of its own."""
     if found := procfs.process(child.pid):
         # A name and no content, so that it needs no block of a full disk. The start time tells a reused pid.
         (paths.state / f"child_{child.pid}_{found.started}_{procfs.boot_id()}").touch()
-    return child
 
 
 def end(paths: HostPaths, leader: int, grace_seconds: float) -> None:

@@ -34,12 +34,14 @@ def _read(path: Path) -> str:
 
 
 def parse_stat(text: str) -> Process | None:
+    """A line of /proc/PID/stat. None for a process that has ended, even if it is not yet reaped."""
     head, _, tail = text.rpartition(")")
     fields = tail.split()
     if not head or fields[0] in "ZX":
         return None
     pid, _, name = head.partition(" (")
-    own, reaped = int(fields[11]) + int(fields[12]), int(fields[13]) + int(fields[14])
+    own = int(fields[11]) + int(fields[12])
+    reaped = int(fields[13]) + int(fields[14])
     return Process(int(pid), name, int(fields[1]), int(fields[3]), int(fields[19]), own / _TICKS, reaped / _TICKS)
 
 

@@ -3,15 +3,18 @@
 import json
 from enum import StrEnum
 from functools import partial
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from vllm_fleet.cli import options
 from vllm_fleet.common.errors import FleetError
 
+if TYPE_CHECKING:
+    from vllm_fleet.search.load_limit import LoadLimit
 
-class Shape(StrEnum):
+
+class SearchedShape(StrEnum):
     concurrency = "concurrency"
     rate = "rate"
 
@@ -23,7 +26,9 @@ def command(
     model: options.Models = None,
     workload: options.Workload = None,
     slo: options.Slo = None,
-    by: Annotated[Shape, typer.Option(help="Requests in flight, or Poisson arrivals a second.")] = Shape.concurrency,
+    by: Annotated[
+        SearchedShape, typer.Option(help="Requests in flight, or Poisson arrivals a second.")
+    ] = SearchedShape.concurrency,
     highest: Annotated[
         float | None, typer.Option("--max", min=0.001, max=1e6, help="The highest load to try. [default: 256, or 32/s]")
     ] = None,
@@ -40,7 +45,7 @@ def command(
     from vllm_fleet.search.subject import subjects_on
     from vllm_fleet.study.slo import parse_slo
 
-    def find(finder: CapacitySearch, rounds: Rounds) -> dict[str, Any]:
+    def find(finder: CapacitySearch, rounds: Rounds) -> "LoadLimit":
         try:
             return finder.run()
         except NothingMeasured:
@@ -48,7 +53,8 @@ def command(
             raise
 
     target = Target(inventory, limit, extra_vars).setting(only_models=model, pause_serving=pause_serving)
-    search, searches = Search[dict[str, Any]](target, "capacity", slo), {}
+    search = Search["LoadLimit"](target, "capacity", slo)
+    searches = {}
     for host, found in search.hosts.items():
         if not found.study.slo:
             raise FleetError("--slo: capacity needs one, such as 'ttft:p95<3s,tpot:p95<100ms'. Or set fleet_slo.")
@@ -62,13 +68,17 @@ def command(
     search.exit(lines, as_json, failed=any(answer["capacity"] is None for answer in answers))
 
 
-def _describe(answer: dict[str, Any]) -> str:
+def _describe(answer: "LoadLimit") -> str:
     subject = f"{answer['server']} on {answer['host']}, {answer['workload']}, within {answer['slo']}"
     tried = ", ".join(f"{load['value']:g} {'meets' if load['meets'] else 'misses'}" for load in answer["loads"])
     if answer["capacity"] is None:
         return f"{subject}: no load meets it.\n  Tried: {tried}."
-    load = f"{'at least ' * answer['at_least']}{answer['shape']} {answer['capacity']:g}"
-    parts = [load + "/s" * (answer["shape"] == "rate"), f"{answer['output_throughput']:.1f} output tokens/s"]
+    load = f"{answer['shape']} {answer['capacity']:g}"
+    if answer["shape"] == "rate":
+        load += "/s"
+    if answer["at_least"]:
+        load = f"at least {load}"
+    parts = [load, f"{answer['output_throughput']:.1f} output tokens/s"]
     if cost := answer["cost_per_million_output_tokens"]:
         parts.append(f"{cost:.3g} per million output tokens")
     if answer["kv_cache_gib"]:

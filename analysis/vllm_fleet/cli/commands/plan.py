@@ -18,13 +18,14 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Show each host's settings, commands, runs and downloads. Changes nothing."""
-    from vllm_fleet.cli.plan_view import plan_summary, plan_text
+    from vllm_fleet.cli.plan_view import plan_text, plan_view
     from vllm_fleet.cli.playbook import Target, run_playbook
+    from vllm_fleet.contract.steps import PREFLIGHT
 
     target = Target(inventory, limit, extra_vars).setting(
         only_models=model, only_precisions=precision, suite=suite, pause_serving=pause_serving
     )
     outcome = run_playbook("playbooks/preflight.yml", target)
-    hosts = [plan_summary(host, answer) for host, answer in outcome.of("preflight").items()]
+    hosts = [plan_view(host, answer) for host, answer in outcome.of(PREFLIGHT).items()]
     print(json.dumps(hosts, indent=2) if as_json else "\n".join(map(plan_text, hosts)))
     raise typer.Exit(1 if outcome.failures else 0)

@@ -23,6 +23,5 @@ def command(
     )
     outcome = run_playbook("site.yml", target)
     if as_json:
-        reports = [each for answer in outcome.answers.pop("report", {}).values() for each in answer.get("reports", [])]
-        print(json.dumps({"reports": reports, "failures": outcome.failures}, indent=2))
-    outcome.exit()
+        print(json.dumps({"reports": outcome.reports, "failures": outcome.failures}, indent=2))
+    outcome.exit(with_reports=not as_json)

@@ -1,11 +1,18 @@
 """vllm-fleet serve."""
 
 import json
-from typing import Annotated, Any
+from typing import Annotated, TypedDict
 
 import typer
 
 from vllm_fleet.cli import options
+from vllm_fleet.contract.steps import CHECK_VARIABLES, SWAP_SERVERS, Served, ServedListing
+
+
+class _ServedHost(TypedDict):
+    host: str
+    state: str
+    servers: list[ServedListing] | None
 
 
 def command(
@@ -26,18 +33,23 @@ def command(
         only_models=model, serve_batch=batch, serve_state="removed" if remove else None
     )
     outcome = run_playbook("playbooks/serve.yml", target)
-    answers, hosts = outcome.of("serve"), []
-    for host in outcome.of("check_variables"):
-        answer = answers.get(host, {})
-        state = "changed" if answer.get("changed") else "unchanged" if "servers" in answer else "not reached"
-        hosts.append(
-            {"host": host, "state": "failed" if host in outcome.failures else state, "servers": answer.get("servers")}
-        )
+    answers = outcome.of(SWAP_SERVERS)
+    hosts: list[_ServedHost] = []
+    for host in outcome.of(CHECK_VARIABLES):
+        answer = answers.get(host)
+        state = "failed" if host in outcome.failures else _state(answer)
+        hosts.append({"host": host, "state": state, "servers": answer["servers"] if answer else None})
     print(json.dumps(hosts, indent=2) if as_json else "\n".join(map(_describe, hosts)))
     outcome.exit()
 
 
-def _describe(host: dict[str, Any]) -> str:
+def _state(answer: Served | None) -> str:
+    if answer is None:
+        return "not reached"
+    return "changed" if answer["changed"] else "unchanged"
+
+
+def _describe(host: _ServedHost) -> str:
     lines = [
         f"{server['model']} on {server['listen']} port {server['port']}, "
         f"{'with a' if server['needs_key'] else 'without a'} key, "

@@ -1,11 +1,16 @@
 """`vllm-fleet size`: will this model fit that instance, and how?"""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+if TYPE_CHECKING:
+    from vllm_fleet.sizing.host import Host
+    from vllm_fleet.sizing.inputs import WeightsSize
+    from vllm_fleet.sizing.layout import Layout
 
 _DEFAULT_TOKENS = 4096
 _MAX_GIB = 2**20
@@ -44,16 +49,22 @@ def command(
         if gib is not None and not 0.001 <= gib <= _MAX_GIB:
             raise FleetError(f"{option} {gib:g} is out of range. Give a size in GiB, from 0.001 to {_MAX_GIB}.")
     host = read_host(lscpu, memory_gib)
-    facts, weights = read_model(model, weights_gib)
-    tokens = max_model_len or min(_DEFAULT_TOKENS, facts.context_limit or _DEFAULT_TOKENS)
+    shape, weights = read_model(model, weights_gib)
+    tokens = max_model_len or min(_DEFAULT_TOKENS, shape.context_limit or _DEFAULT_TOKENS)
     settings = Settings.model_validate(
         {"max_model_len": max_model_len or "auto", "kv_cache_gib": kv_cache_gib or "auto"}
     )
-    layout = size_server(host, facts, settings, Demand(tokens, concurrency))
-    answer = {**asdict(layout), "host": host.describe(), "model": {"precision": facts.precision, **weights}}
-    for kind in ("problems", "warnings"):
-        answer[kind] = [_with_option_names(text) for text in answer[kind]]
-    print(json.dumps(answer, indent=2) if as_json else _as_text(answer))
+    layout = size_server(host, shape, settings, Demand(tokens, concurrency))
+    layout = replace(
+        layout,
+        problems=[_with_option_names(text) for text in layout.problems],
+        warnings=[_with_option_names(text) for text in layout.warnings],
+    )
+    if as_json:
+        described = {"host": host.describe(), "model": {"precision": shape.precision, **asdict(weights)}}
+        print(json.dumps(asdict(layout) | described, indent=2))
+    else:
+        print(_as_text(layout, host, shape.precision, weights))
     raise typer.Exit(0 if layout.fits else 1)
 
 
@@ -61,21 +72,22 @@ def _with_option_names(text: str) -> str:
     return text.replace("fleet_max_model_len", "--max-model-len").replace("fleet_kv_cache_gib", "--kv-cache-gib")
 
 
-def _as_text(answer: dict[str, Any]) -> str:
-    host, model = answer["host"], answer["model"]
-    size = "unknown" if model["weights_gib"] is None else f"{model['weights_gib']} GiB ({model['weights_source']})"
+def _as_text(layout: "Layout", host: "Host", precision: str, weights: "WeightsSize") -> str:
+    hardware = host.describe()
+    size = "unknown" if weights.weights_gib is None else f"{weights.weights_gib} GiB ({weights.weights_source})"
     lines = [
-        f"Host:  {host['cpu'] or host['architecture']}, {host['physical_cores']} cores, {host['numa_nodes']} NUMA "
-        f"node(s), {host['memory_gib']:g} GiB; optimised paths: {', '.join(host['features']) or 'none'}",
-        f"Model: {model['precision']}, weights {size}",
+        f"Host:  {host.cpu or host.architecture}, {hardware['physical_cores']} cores, {hardware['numa_nodes']} NUMA "
+        f"node(s), {hardware['memory_gib']:g} GiB; optimised paths: {', '.join(host.features) or 'none'}",
+        f"Model: {precision}, weights {size}",
         "",
     ]
-    if answer["fits"]:
-        peak = answer["memory_gib_per_rank"]
+    if layout.fits:
+        peak = layout.memory_gib_per_rank
         lines.append(f"It fits, with a predicted peak of {peak} GiB for each rank." if peak else "It may fit.")
-        for name, why in answer["reasons"].items():
-            value = " ".join(answer[name]) if name == "preload" else str(answer[name])
-            lines.append(f"  {name:<21} {value:<14} ({why})")
+        for name, why in layout.reasons.items():
+            value = getattr(layout, name)
+            shown = " ".join(value) if isinstance(value, list) else str(value)
+            lines.append(f"  {name:<21} {shown:<14} ({why})")
     else:
-        lines += ["It does not fit.", *(f"  - {problem}" for problem in answer["problems"])]
-    return "\n".join([*lines, *(f"Warning: {warning}" for warning in answer["warnings"])])
+        lines += ["It does not fit.", *(f"  - {problem}" for problem in layout.problems)]
+    return "\n".join([*lines, *(f"Warning: {warning}" for warning in layout.warnings)])

@@ -2,7 +2,6 @@
 
 import json
 import re
-from dataclasses import asdict
 from enum import Enum
 from pathlib import Path
 from typing import Annotated
@@ -34,7 +33,8 @@ def command(
     ends = re.fullmatch(r"\s*(\d{1,9})\s*(?:[-\u2013]\s*(\d{1,9})\s*)?", tokens)
     if not ends:
         raise FleetError(f"--tokens: {tokens!r} is not a range. Write it like 460-580.")
-    min_tokens, max_tokens = int(ends[1]), int(ends[2] or ends[1])
+    min_tokens = int(ends[1])
+    max_tokens = int(ends[2] or ends[1])
     subset = build_subset(
         file,
         tokenizer,
@@ -52,7 +52,7 @@ def command(
             err=True,
         )
     if as_json:
-        typer.echo(json.dumps({"out": str(out), "layout": layout.value, **asdict(subset)}))
+        typer.echo(json.dumps({"out": str(out), "layout": layout.value, **subset.info()}))
     else:
         lengths = f"{min(subset.prompt_tokens)}-{max(subset.prompt_tokens)}"
         typer.echo(f"Wrote {subset.count} prompts of {lengths} tokens to {out}\nsha256 {subset.sha256}")

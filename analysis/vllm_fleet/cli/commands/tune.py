@@ -52,7 +52,8 @@ def command(
         return tuning
 
     target = Target(inventory, limit, extra_vars).setting(only_models=model, pause_serving=pause_serving)
-    search, searches = Search[Tuning](target, "tune", slo), {}
+    search = Search[Tuning](target, "tune", slo)
+    searches = {}
     for host, found in search.hosts.items():
         builds = [name for name, each in found.study.builds.items() if not each.client_only]
         if build not in builds and (build or len(builds) > 1):
@@ -64,9 +65,7 @@ def command(
         searches[host] = [partial(tune, Tuner(subject, goal, rounds), rounds) for subject, rounds in chosen]
     tunings = search.run(searches)
 
-    earlier = {
-        host: found.study.model_dump(exclude_unset=True).get("tuned", {}) for host, found in search.hosts.items()
-    }
+    earlier = {host: found.study.tuned for host, found in search.hosts.items()}
     folders = dict.fromkeys(search.hosts[tuning.host].folder for tuning in tunings)
     written = {folder: write_tuned_inventory(folder, earlier) for folder in folders}
     if as_json:

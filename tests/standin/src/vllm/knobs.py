@@ -18,6 +18,7 @@ class Knobs:
     ignore_binding: int = 0
     ignore_middleware: int = 0
     damage: float = 0.0  # taken off every prompt token's log-probability
+    show: str = ""  # log this variable and the last unknown argument
 
     @classmethod
     def from_environment(cls):

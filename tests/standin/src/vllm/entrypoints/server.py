@@ -1,6 +1,7 @@
 """`vllm serve`."""
 
 import argparse
+import hashlib
 import os
 import pkgutil
 import signal
@@ -36,7 +37,8 @@ def parse(argv):
     parser.add_argument("--tensor-parallel-size", "-tp", type=int, default=1)
     parser.add_argument("--data-parallel-size", "-dp", type=int, default=1)
     parser.add_argument("--enable-prefix-caching", action=argparse.BooleanOptionalAction, default=True)
-    args, _ = parser.parse_known_args(argv)
+    args, others = parser.parse_known_args(argv)
+    args.others = others
     args.served_model_name = args.served_model_name or args.model
     return args
 
@@ -44,6 +46,13 @@ def parse(argv):
 def load(args, knobs):
     log("APIServer", "utils.py:347", f"vLLM API server version {__version__}")
     log("APIServer", "utils.py:286", f"non-default args: {vars(args)}")
+    if knobs.show:
+        given = [os.environ.get(knobs.show), *args.others[-1:]]
+        log(
+            "APIServer",
+            "utils.py:287",
+            f"given {given}, whose hash is {hashlib.sha256(repr(given).encode()).hexdigest()}",
+        )
     if not (Path(args.model) / "config.json").is_file():
         raise SystemExit(f"OSError: {args.model} does not appear to have a file named config.json.")
     time.sleep(knobs.start_seconds)

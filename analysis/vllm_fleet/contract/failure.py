@@ -1,13 +1,23 @@
 """Why a run did not finish."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TypedDict
+
+
+class Diagnosis(TypedDict):
+    cause: str
+    remedy: str
+    log_lines: list[str]
+
+
+class Failure(Diagnosis, total=False):
+    server_down: bool  # Present only if the server died or hung.
 
 
 class RunFailed(Exception):
     def __init__(self, cause: str, remedy: str, log_lines: Sequence[str] = ()) -> None:
         super().__init__(cause)
-        self.failure: dict[str, Any] = {"cause": cause, "remedy": remedy, "log_lines": list(log_lines)}
+        self.failure: Failure = {"cause": cause, "remedy": remedy, "log_lines": list(log_lines)}
 
 
 class ServerDown(RunFailed):

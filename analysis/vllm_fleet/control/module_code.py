@@ -2,19 +2,19 @@
 
 import importlib
 import importlib.util
-from typing import Any
+from types import ModuleType
 
 import ansible.module_utils
 
 from vllm_fleet.common.resources import resource
 
 
-def module_util(name: str) -> Any:
+def module_util(name: str) -> ModuleType:
     _extend_module_utils()
     return importlib.import_module(f"ansible.module_utils.{name}")
 
 
-def module(name: str) -> Any:
+def module(name: str) -> ModuleType:
     _extend_module_utils()
     spec = importlib.util.spec_from_file_location(name, resource(f"playbooks/library/{name}.py"))
     assert spec and spec.loader

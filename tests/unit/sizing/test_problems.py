@@ -39,9 +39,9 @@ def test_memory_that_others_hold_now_is_checked_on_each_node():
     [("a/b", "gated", "fleet_hf_token"), ("a/b", "unreachable", "proxy"), ("/srv/b", "missing", "folder on the host")],
 )
 def test_a_model_out_of_reach_has_a_remedy(model_id, kind, remedy):
-    (problem,) = model_problems(model_id, {"error": {"kind": kind, "detail": "the detail"}})
+    (problem,) = model_problems(model_id, {"kind": kind, "detail": "the detail"})
     assert model_id in problem and "the detail" in problem and remedy in problem
-    assert model_problems(model_id, {"error": None}) == []
+    assert model_problems(model_id, None) == []
 
 
 def test_settings_that_a_version_no_longer_has():

@@ -1,0 +1,86 @@
+"""What the controller can ask the agent, and what it answers.
+
+A host keeps its agent until it is provisioned again, so an earlier release's must still understand all but
+MODELS, SUBSETS, LAUNCH and a SERVE with a fingerprint.
+"""
+
+from dataclasses import dataclass
+from typing import Generic, TypedDict, TypeVar
+
+from vllm_fleet.contract.plan import Download, ModelDownload
+from vllm_fleet.contract.progress import ActiveStudy, AgentStatus, NotStarted, StudySummary
+
+Request = TypeVar("Request")
+Response = TypeVar("Response")
+
+
+@dataclass(frozen=True)
+class AgentCall(Generic[Response]):
+    command: str
+    arguments: object
+
+
+@dataclass(frozen=True)
+class AgentCommand(Generic[Request, Response]):
+    name: str
+
+    def __call__(self, request: Request) -> AgentCall[Response]:
+        return AgentCall(self.name, request)
+
+
+class NoArguments(TypedDict):
+    pass
+
+
+class Changed(TypedDict):
+    changed: bool
+
+
+class Prepared(Changed):
+    problems: list[str]  # Each costs only the runs that needed what failed.
+
+
+class ModelsRequest(TypedDict):
+    models: list[ModelDownload]
+    vocabularies: list[Download]
+    user: str | None
+    study: str | None  # The one whose status is to show the problems.
+
+
+class Busy(TypedDict):
+    active: ActiveStudy | None
+
+
+class ServeRequest(TypedDict):
+    fingerprint: str | None  # Of what is to be served; None for nothing.
+
+
+class StatusRequest(TypedDict):
+    study: str
+
+
+class ExportRequest(StatusRequest):
+    have: list[str]
+
+
+class WatchRequest(ExportRequest):
+    stamp: str | None
+    seconds: float
+
+
+class Export(TypedDict):
+    archive: str  # A tar.gz in base64.
+    more: bool
+    status: AgentStatus | NotStarted
+    summary: StudySummary | None
+
+
+MODELS = AgentCommand[ModelsRequest, Prepared]("models")
+SUBSETS = AgentCommand[NoArguments, Prepared]("subsets")
+BUSY = AgentCommand[NoArguments, Busy]("busy")
+LAUNCH = AgentCommand[NoArguments, Changed]("launch")
+CANCEL = AgentCommand[NoArguments, Changed]("cancel")
+SERVE = AgentCommand[ServeRequest, Changed]("serve")
+STATUS = AgentCommand[StatusRequest, AgentStatus | NotStarted]("status")
+WATCH = AgentCommand[WatchRequest, Export]("watch")
+EXPORT = AgentCommand[ExportRequest, Export]("export")

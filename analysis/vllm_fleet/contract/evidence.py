@@ -1,0 +1,50 @@
+"""What the host and the server did during a run. docs/method.md explains each figure."""
+
+from typing import Literal, TypedDict
+
+CounterName = Literal[
+    "prefix_cache_hits", "prefix_cache_queries", "preemptions", "prompt_tokens", "generated_tokens", "requests_finished"
+]
+Counters = dict[CounterName, int]
+"""One reading of a server's /metrics. A counter that it did not show is absent."""
+
+
+class WorkerEvidence(TypedDict):
+    computing: str  # The CPUs that its busy threads may use.
+    thread_masks: list[str]
+    peak_rss_gib: float | None
+    node_memory_gib: dict[str, float] | None
+
+
+class Evidence(TypedDict, total=False):
+    """A run has the keys that could be gathered before it ended. A rule that needs an absent one fails the run."""
+
+    startup_seconds: float | None
+    explained_cache_hits: int
+
+    # From the server's counters.
+    window_seconds: float
+    prefix_cache_hits: int | None
+    prefix_cache_queries: int | None
+    preemptions: int | None
+    prompt_tokens: int | None
+    generated_tokens: int | None
+    requests_finished: int | None
+
+    # From /proc, so only for a server on this host.
+    restarted: bool
+    workers: list[WorkerEvidence]
+    worker_cores: int
+    worker_utilisation: float | None
+    other_load_cores: float
+    steal_share: float
+    swapped_pages: int | None
+    oom_kills: int | None
+    agent_cores: float
+
+    # From the server's log.
+    kernels: list[str]
+    warnings: list[str]
+    kv_cache_tokens: int | None
+    numa_denied: bool
+    extension_failed: bool

@@ -1,0 +1,117 @@
+"""What the Ansible modules read on a host, before anything there is changed."""
+
+from typing import Any, Literal, TypedDict
+
+ModelConfig = dict[str, Any]
+"""A model's config.json, which is its publisher's and may hold anything."""
+
+
+class NodeFacts(TypedDict):
+    id: int
+    cpus: str
+    total_bytes: int
+    available_bytes: int
+
+
+class Topology(TypedDict):
+    online: str
+    offline: str
+    cores: list[list[int]]  # The logical CPUs of each.
+    nodes: list[NodeFacts]
+
+
+class MachineFacts(TypedDict):
+    """What sizing needs. Saved `lscpu` output can give it too."""
+
+    architecture: str
+    cpu_name: str | None
+    cpu_flags: list[str]
+    topology: Topology
+    affinity: str | None
+    allowed_memory_nodes: str | None
+    memory_bytes: int
+    cgroup_memory_bytes: int | None
+    cgroup_cpu_quota: float | None
+    kernel: str | None
+    os_release: dict[str, str]
+    glibc: str | None
+    assumptions: list[str]  # What had to be guessed.
+
+
+class ModelQuery(TypedDict):
+    name: str
+    id: str
+    revision: str
+    path: str  # Where it is, or would be downloaded to.
+    marker: str  # The file that says that the download is whole.
+    weights: bool  # False if only its tokenizer is needed.
+
+
+class FoundModel(TypedDict):
+    error: None
+    config: ModelConfig
+    revision: str
+    present: bool  # On the host.
+    files: list[str]
+    tokenizer_files: list[str]  # Those of the files that are not weights.
+    checksums: dict[str, str]
+    weights_bytes: int
+    download_bytes: int
+
+
+class LookupFailure(TypedDict):
+    kind: Literal["gated", "missing", "unreachable"]
+    detail: str
+
+
+class AbsentModel(TypedDict):
+    error: LookupFailure
+
+
+class HostFacts(MachineFacts):
+    """The answer of the fleet_facts module."""
+
+    memory_available_bytes: int
+    cgroup_available_bytes: int | None
+    systemd: bool
+    uid: int
+    pythons: dict[str, str]  # Paths by version.
+    has_lscpu: bool
+    has_compiler: bool
+    engines: list[str]
+    disk_path: str
+    disk_free_bytes: int
+    shm_free_bytes: int | None
+    busy_ports: list[int]
+    paths: dict[str, bool]  # Whether each that was asked about exists.
+    models: dict[str, FoundModel | AbsentModel]
+    # What is now behind the names of software that we do not install.
+    venvs: dict[str, dict[str, str]]  # Packages by venv.
+    images: dict[str, str | None]  # Ids by name.
+
+
+class Installed(TypedDict):
+    """The answer of the fleet_installed module."""
+
+    missing_packages: list[str]
+    account: Literal["ours", "theirs", "absent"]
+    our_root: bool
+    foreign_root: bool
+    present: list[str]  # Paths below the root.
+    units: list[str]
+    serving_ports: list[int]
+
+
+class ImageProof(TypedDict):
+    id: str
+    account: str  # UID:GID
+    preload: str
+
+
+class Proof(TypedDict):
+    """What the fleet_build module found in a build that works."""
+
+    python: str
+    packages: dict[str, str]
+    libraries: dict[str, str | None]  # The path of each library that can be preloaded by name.
+    image: ImageProof | None

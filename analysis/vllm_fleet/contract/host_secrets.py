@@ -1,0 +1,23 @@
+"""config/secrets.json, the one file on a host that holds what a plan conceals."""
+
+from typing import TypedDict
+
+
+class DownloadSecrets(TypedDict):
+    hf_token: str | None
+    download_env: dict[str, str]
+    hidden: list[str]  # Every value that must be taken out of logs and messages.
+
+
+class ServerSecrets(TypedDict):
+    words: list[str]  # The arguments that are concealed, in order.
+    variables: dict[str, str]
+
+
+class HostSecrets(DownloadSecrets):
+    api_key: str | None
+    servers: dict[str, ServerSecrets]  # Only those that have any.
+    builds: dict[str, dict[str, str]]  # Likewise: the concealed variables of each.
+
+
+NO_SERVER_SECRETS: ServerSecrets = {"words": [], "variables": {}}

@@ -1,0 +1,301 @@
+"""A plan says all that a host is to install and run. It holds no secret.
+
+preflight      builds installed      launched
+SizedStudy     StudyPlan             LaunchedPlan
+SizedServing   ServingPlan
+"""
+
+from typing import Literal, TypedDict
+
+from vllm_fleet.common.hostpaths import PathNames
+from vllm_fleet.contract.record import Hardware, HostRecord, LoadPoint, ServerSettings, WorkloadRecord
+
+Restart = Literal["run", "repeat"]
+FileLayout = Literal["sharegpt", "custom"]
+
+
+class Timeouts(TypedDict):
+    start: int
+    run: int
+    stall: int
+
+
+class Upload(TypedDict):
+    src: str
+    dest: str
+
+
+class Download(TypedDict):
+    url: str
+    sha256: str | None
+    path: str
+    variable: str  # The one that asked for it.
+
+
+class BuildRecipe(TypedDict):
+    """What decides a build's content, and so names its folder."""
+
+    version: str
+    wheel: str | None
+    sha256: str | None
+    python: str
+    interpreter: str | None
+    torch_source: str
+    environment: dict[str, str]
+    pins: dict[str, str]
+    image: str | None
+    engine: str | None
+
+
+class BuildPlan(BuildRecipe):
+    name: str
+    source: str
+    folder: str
+    venv: str | None  # None for an image.
+    wheelhouse: str | None
+    download_bytes: int
+
+
+class BuildContents(TypedDict):
+    python: str
+    packages: dict[str, str]
+
+
+class InstalledBuild(BuildPlan):
+    installed: BuildContents
+
+
+class ModelPlan(TypedDict):
+    name: str
+    id: str
+    family: str
+    precision: str | None
+    revision: str
+    served_name: str
+    path: str
+    local: bool
+    vocabulary: str | None
+    vocab_size: int
+    files: list[str]
+
+
+class NamedServer(TypedDict):
+    """What is known of any server, even of one that somebody else started."""
+
+    name: str
+    model: str
+    variant: str
+    url: str
+    workloads: list[str]
+    needs_chat: bool
+    trust_remote_code: bool
+    reasons: dict[str, str]
+    warnings: list[str]
+
+
+class OwnServer(NamedServer):
+    build: str
+    settings: ServerSettings
+    preload_is_set: bool
+    client_cpus: str | None
+    argv: list[str]
+    env: dict[str, str]
+
+
+class ServerAtUrl(NamedServer):
+    build: None
+    settings: None
+    client_cpus: None
+    argv: None
+    env: None
+
+
+class ServedServerPlan(OwnServer):
+    port: int
+    kind: str  # Of the requests that show that it works.
+
+
+class Container(TypedDict):
+    engine: str
+    name: str
+
+
+class Unit(TypedDict):
+    """How one vLLM process is started, by systemd or as a child."""
+
+    name: str
+    unit: str
+    unit_file: str
+    env_file: str
+    live_env_file: str
+    argv: list[str]
+    env: dict[str, str]
+    container: Container | None
+
+
+class SubsetRecipe(TypedDict):
+    source: str
+    tokenizer: str
+    min_tokens: int
+    max_tokens: int
+    count: int
+    layout: FileLayout
+    output_tokens: int
+
+
+class SubsetPlan(TypedDict):
+    workload: str
+    family: str
+    origin: str  # The source as the user named it.
+    path: str
+    recipe: SubsetRecipe
+
+
+class SubsetInfo(TypedDict):
+    """Stored beside a subset once it is whole."""
+
+    sha256: str
+    count: int
+    prompt_tokens: list[int]  # In the file's order.
+    shared_prefix_tokens: list[int]  # With the prompts sorted by token ids: what each shares with the one before.
+
+
+class CheckText(TypedDict):
+    passages: list[str]
+    questions: list[str]
+
+
+class _AnyPoint(TypedDict):
+    server: str
+    unit: str
+    workload: WorkloadRecord
+    load: LoadPoint
+    subset: str | None
+    argv: list[str] | None  # The client's or the engine's.
+
+
+class PlannedPoint(_AnyPoint, total=False):
+    """A server under one workload at one load. All of it enters the run's key."""
+
+    warmup_argv: list[str] | None  # With a client.
+    chance_cache_hits: int  # With a client.
+    text: CheckText  # For a check.
+
+
+class SkippedServer(TypedDict):
+    server: str
+    model: str
+    reasons: list[str]
+
+
+class Provisioning(TypedDict):
+    """What the roles need of any plan, beside its builds."""
+
+    host: HostRecord
+    paths: PathNames
+    systemd: bool
+    user: str | None
+    package_manager: str | None
+    client_build: str  # The agent runs on its Python.
+    models: dict[str, ModelPlan]
+    uploads: list[Upload]
+    downloads: dict[str, Download]
+    timeouts: Timeouts
+
+
+class _StudyParts(Provisioning):
+    study: str
+    fingerprint: str
+    client_host: Hardware | None  # Set if the server is on another machine.
+    client_env: dict[str, str]
+    servers: dict[str, OwnServer | ServerAtUrl]
+    skipped: list[SkippedServer]
+    subsets: list[SubsetPlan]
+    points: list[PlannedPoint]
+    order: list[list[int]]  # Pairs of a point's index and a repeat.
+    restart: Restart
+    attempts: int
+    pause_serving: bool
+
+
+class SizedStudy(_StudyParts):
+    builds: dict[str, BuildPlan]
+
+
+class StudyPlan(_StudyParts):
+    builds: dict[str, InstalledBuild]
+    units: dict[str, Unit]
+
+
+class RunIdentity(TypedDict):
+    key: str
+    fingerprint: str
+    subset_sha256: str | None
+
+
+class LaunchedPlan(StudyPlan):
+    identities: list[RunIdentity | None]  # One for each item of `order`; None if its model or subset is not there.
+
+
+class _ServingParts(Provisioning):
+    servers: dict[str, ServedServerPlan]
+    on_network: bool
+
+
+class SizedServing(_ServingParts):
+    builds: dict[str, BuildPlan]
+
+
+class ServingPlan(_ServingParts):
+    builds: dict[str, InstalledBuild]
+    units: dict[str, Unit]
+
+
+class ModelDownload(TypedDict):
+    name: str
+    id: str
+    revision: str
+    path: str
+    files: list[str]
+    checksums: dict[str, str]
+    whole: bool  # False for the tokenizer alone, which leaves the model still to be downloaded.
+
+
+class MissingFolder(TypedDict):
+    path: str
+    writable: bool  # By the service account.
+
+
+class Missing(TypedDict):
+    """What a host lacks for a plan. It changes as provisioning goes on, so it is no part of the plan."""
+
+    account: bool
+    folders: list[MissingFolder]
+    uploads: list[Upload]
+    packages: list[str]
+    builds: list[str]
+    models: list[ModelDownload]
+    files: list[str]
+    download_bytes: int
+    disk_bytes: int
+    # What a controller that fetches for the host must know of it.
+    architecture: str
+    glibc: str | None
+
+
+class Assessment(TypedDict):
+    """What preflight makes of a host, whatever it is asked to do."""
+
+    host: HostRecord
+    problems: list[str]  # Each stops the whole host.
+    skipped: list[SkippedServer]
+    warnings: list[str]
+    missing: Missing | None  # None, like the plan, if a problem kept it from being made.
+
+
+class StudyAssessment(Assessment):
+    plan: SizedStudy | None
+
+
+class ServingAssessment(Assessment):
+    plan: SizedServing | None

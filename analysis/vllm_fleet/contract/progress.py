@@ -1,0 +1,94 @@
+"""How far a study has come on a host: as the agent notes it, tells it, and as study.json keeps it."""
+
+from typing import Literal, TypedDict
+
+from vllm_fleet.contract.plan import PlannedPoint, SizedStudy, SkippedServer, StudyPlan
+from vllm_fleet.contract.record import HostRecord, LoadPoint
+
+
+class ActiveStudy(TypedDict):
+    """state/active.json, which exists only while a study has runs left."""
+
+    study: str
+    fingerprint: str
+    systemd: bool
+    launch: str
+
+
+class _Doing(TypedDict):
+    launch: str
+    doing: str | None
+    problems: list[str]
+
+
+class ProgressNote(_Doing, total=False):
+    """progress.json in the study's folder."""
+
+    finished: bool  # A cancel does not say.
+
+
+class FailedRun(TypedDict):
+    run: str
+    reasons: list[str]
+    remedy: str
+    log_lines: list[str]
+
+
+class NotStarted(TypedDict):
+    state: Literal["not started"]
+
+
+class Unreachable(TypedDict):
+    state: Literal["unreachable"]
+    problems: list[str]
+
+
+class StudyProgress(TypedDict):
+    state: Literal["running", "incomplete", "done"]
+    doing: str | None
+    total: int
+    sound: int
+    failed: list[FailedRun]
+    seconds_left: int | None
+    problems: list[str]
+
+
+class AgentStatus(StudyProgress):
+    stopped_early: bool
+    stamp: str  # Changes whenever a run begins.
+
+
+class PlannedRun(TypedDict):
+    key: str | None
+    server: str
+    model: str
+    workload: str
+    load: LoadPoint
+    repeat: int
+
+
+class HostName(TypedDict):
+    name: str
+
+
+class StudySummary(TypedDict, total=False):
+    """A host's study.json on the controller. Each step writes the keys that it knows."""
+
+    format: str
+    format_version: int
+    study: str
+    host: HostRecord | HostName
+    planned: list[PlannedRun]
+    skipped: list[SkippedServer]
+    problems: list[str]
+
+
+def planned_run(plan: SizedStudy | StudyPlan, point: PlannedPoint, repeat: int, key: str | None) -> PlannedRun:
+    return {
+        "key": key,
+        "server": point["server"],
+        "model": plan["servers"][point["server"]]["model"],
+        "workload": point["workload"]["name"],
+        "load": point["load"],
+        "repeat": repeat,
+    }

@@ -1,0 +1,147 @@
+"""record.json: what was measured, on what, and whether it can be trusted. docs/results-format.md describes it."""
+
+from typing import Literal, TypedDict
+
+from vllm_fleet.contract.evidence import Evidence
+from vllm_fleet.contract.failure import Failure
+
+Status = Literal["valid", "suspect", "invalid"]
+LoadShape = Literal["concurrency", "burst", "rate"]
+DatasetName = Literal["random", "sharegpt", "prompts"]
+ClientMode = Literal["fork", "plain"]
+
+
+def is_sound(status: Status) -> bool:
+    """Whether a run counts as done, and enters figures. A suspect one does, with a mark."""
+    return status in ("valid", "suspect")
+
+
+class Hardware(TypedDict):
+    """All of it is None for the machine behind fleet_url."""
+
+    cpu: str | None
+    architecture: str | None
+    features: list[str] | None
+    physical_cores: int | None
+    logical_cpus: int | None
+    numa_nodes: int | None
+    memory_gib: float | None
+    kernel: str | None
+    os: str | None
+    glibc: str | None
+
+
+class HostRecord(Hardware):
+    name: str
+
+
+class BuildRecord(TypedDict):
+    name: str | None
+    version: str | None
+    source: str | None
+    sha256: str | None
+    image: str | None
+    python: str | None
+    packages: dict[str, str] | None
+
+
+class ModelRecord(TypedDict):
+    name: str
+    id: str
+    family: str
+    precision: str | None
+    revision: str | None
+
+
+class ServerSettings(TypedDict):
+    """A server's settings as sized, so with no `auto` left, and with secrets concealed."""
+
+    dtype: str
+    kv_cache_gib: int
+    max_model_len: int
+    tensor_parallel_size: int
+    data_parallel_size: int
+    omp_threads_bind: str
+    reserved_cpus: int
+    preload: list[str]
+    max_num_batched_tokens: int | None
+    max_num_seqs: int | None
+    enforce_eager: bool
+    prefix_caching: bool
+    extra_args: list[str]
+    extra_env: dict[str, str]
+
+
+class ServerRecord(TypedDict):
+    name: str
+    variant: str
+    url: str
+    settings: ServerSettings | None
+    reasons: dict[str, str]
+    argv: list[str] | None
+    env: dict[str, str] | None
+    fingerprint: str
+    start_id: str | None  # None until the server has answered.
+
+
+class ClientRecord(TypedDict):
+    build: str
+    version: str
+    host: Hardware | None
+    argv: list[str] | None
+    cpus: str | None
+    mode: ClientMode | None
+
+
+class _NamedWorkload(TypedDict):
+    name: str
+    kind: str
+
+
+class WorkloadRecord(_NamedWorkload, total=False):
+    """A check, which no user defines, has only `subset_sha256` of these."""
+
+    subset_sha256: str | None
+    dataset: DatasetName
+    input_tokens: int | None  # None for a dataset's prompts.
+    output_tokens: int
+    natural_stop: bool
+    sampling: dict[str, float]
+    seed: int
+    warmups: int
+
+
+class LoadPoint(TypedDict):
+    shape: LoadShape
+    value: float
+    prompts: int
+
+
+class OpenRecord(TypedDict):
+    """A run that has begun. It is stored as in-flight.json, so that one that is interrupted is known."""
+
+    format: str
+    format_version: int
+    study: str
+    id: str
+    key: str
+    repeat: int
+    attempt: int
+    launch: str
+    order: int
+    started: str
+    finished: str | None
+    host: HostRecord
+    build: BuildRecord
+    model: ModelRecord
+    server: ServerRecord
+    client: ClientRecord
+    workload: WorkloadRecord
+    load: LoadPoint
+    evidence: Evidence
+    failure: Failure | None
+
+
+class Record(OpenRecord):
+    status: Status
+    reasons: list[str]

@@ -1,0 +1,56 @@
+"""Gathers keys, download settings and whatever a plan conceals. They reach hosts in one private file."""
+
+import os
+
+from vllm_fleet.common.secrets import secret_variables_of, secrets_in_variables
+from vllm_fleet.contract.host_secrets import DownloadSecrets, HostSecrets, ServerSecrets
+from vllm_fleet.study.schema import Study
+from vllm_fleet.study.servers import expand_servers
+from vllm_fleet.upstream.flags import secret_words_of, secrets_in_command
+
+
+def download_secrets(study: Study) -> DownloadSecrets:
+    token = (study.hf_token.get_secret_value() if study.hf_token else os.environ.get("HF_TOKEN", "")).strip()
+    env = _download_env(study)
+    hidden = {token, *secrets_in_variables(env)} - {""}
+    return {"hf_token": token or None, "download_env": env, "hidden": sorted(hidden)}
+
+
+def download_secrets_for_host(study: Study) -> DownloadSecrets:
+    """Only what the host will use: in a closed network it downloads nothing."""
+    if study.closed_network:
+        return {"hf_token": None, "download_env": {}, "hidden": []}
+    return download_secrets(study)
+
+
+def secrets_for_host(study: Study, api_key: str | None) -> HostSecrets:
+    downloads = download_secrets_for_host(study)
+    hidden = set(downloads["hidden"])
+    builds = {}
+    for name, build in study.builds.items():
+        hidden.update(secrets_in_variables(build.environment))
+        if variables := secret_variables_of(build.environment):
+            builds[name] = variables
+    servers: dict[str, ServerSecrets] = {}
+    for server in expand_servers(study):
+        env = study.builds[server.build].environment | server.settings.extra_env
+        hidden.update(secrets_in_variables(env), secrets_in_command(server.settings.extra_args))
+        own: ServerSecrets = {
+            "words": secret_words_of(server.settings.extra_args),
+            "variables": secret_variables_of(env),
+        }
+        if own["words"] or own["variables"]:
+            servers[server.name] = own
+    return {**downloads, "hidden": sorted(hidden), "api_key": api_key, "servers": servers, "builds": builds}
+
+
+def _download_env(study: Study) -> dict[str, str]:
+    """Each setting under every name by which Python, pip, uv and container engines know it."""
+    settings = {
+        ("HTTPS_PROXY", "HTTP_PROXY", "https_proxy", "http_proxy"): study.proxy,
+        ("NO_PROXY", "no_proxy"): ",".join(study.no_proxy),
+        ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT"): study.ca_bundle,
+        ("UV_DEFAULT_INDEX", "PIP_INDEX_URL"): study.index_url,
+        ("HF_ENDPOINT",): study.hub_url,
+    }
+    return {name: value for names, value in settings.items() if value for name in names} | study.download_env

@@ -1,0 +1,63 @@
+"""Reads a host through our Ansible modules, which change nothing."""
+
+import tempfile
+
+from ansible.errors import AnsibleError
+
+from vllm_fleet.common.errors import FleetError
+from vllm_fleet.contract.facts import HostFacts, Installed
+from vllm_fleet.contract.steps import Surveyed
+from vllm_fleet.control.gather_secrets import download_secrets_for_host
+from vllm_fleet.control.messages import unreachable
+from vllm_fleet.control.relay import look_up_models
+from vllm_fleet.control.remote import Remote
+from vllm_fleet.plan.checks import paths_to_probe
+from vllm_fleet.plan.distro import os_packages, package_manager
+from vllm_fleet.plan.models import model_queries
+from vllm_fleet.study.schema import PRIVATE
+
+
+def read_facts(remote: Remote, ports: list[int]) -> HostFacts:
+    study = remote.study
+    secrets = download_secrets_for_host(study)
+    queries = model_queries(study, remote.paths)
+    facts: HostFacts = remote.module(
+        "fleet_facts",
+        root=str(remote.paths.root),
+        ports=ports,
+        paths=paths_to_probe(study),
+        models=queries,
+        venvs=[build.venv for build in study.builds.values() if build.venv],
+        images=[build.image for build in study.builds.values() if build.image and build.image != "official"],
+        engine=study.container_engine,
+        closed_network=study.closed_network,
+        hf_token=secrets["hf_token"],
+        download_env=secrets["download_env"],
+        secrets=secrets["hidden"],
+    )["facts"]
+    if study.closed_network:
+        facts["models"] = look_up_models(study, queries, facts["models"])
+    return facts
+
+
+def read_installed(remote: Remote, facts: HostFacts | None = None) -> Installed:
+    """Without facts, OS packages are not looked for."""
+    installed: Installed = remote.module(
+        "fleet_installed",
+        paths=remote.paths.names(),
+        user=remote.study.user,
+        manager=package_manager(facts) if facts else None,
+        packages=os_packages(remote.study, facts) if facts else [],
+    )
+    return installed
+
+
+def survey(remote: Remote, folder: str) -> Surveyed:
+    """For a search. The host may be running one of its rounds, which is no reason to refuse."""
+    try:
+        facts = read_facts(remote, ports=[])
+    except AnsibleError as error:
+        raise FleetError(unreachable(error)) from None
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=folder, delete=False) as file:
+        file.write(remote.study.model_dump_json(exclude=PRIVATE, exclude_unset=True))
+    return {"facts": facts, "study_file": file.name}

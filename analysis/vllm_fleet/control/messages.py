@@ -1,0 +1,40 @@
+"""A study's progress and a host's problems, in words."""
+
+import math
+
+from ansible.errors import AnsibleError
+
+from vllm_fleet.contract.plan import SkippedServer
+from vllm_fleet.contract.progress import FailedRun, NotStarted, StudyProgress, Unreachable
+
+# How the command line tells these lines from the rest of a playbook's output.
+PROGRESS_PREFIX = "progress "
+PROBLEM_PREFIX = "problem "
+WARNING_PREFIX = "warning "
+
+
+def describe_progress(progress: StudyProgress | NotStarted | Unreachable) -> str:
+    if progress["state"] == "not started" or progress["state"] == "unreachable":
+        return progress["state"]
+    parts = [progress["state"], f"{progress['sound']} of {progress['total']} runs finished"]
+    if progress["failed"]:
+        parts.append(f"{len(progress['failed'])} invalid")
+    if progress["seconds_left"] is not None:
+        hours, minutes = divmod(math.ceil(progress["seconds_left"] / 60), 60)
+        parts.append(f"about {hours} h {minutes} min left" if hours else f"about {minutes} min left")
+    if progress["doing"]:
+        parts.append(f"now {progress['doing']}")
+    return ", ".join(parts)
+
+
+def describe_failed_run(failed: FailedRun) -> str:
+    text = " ".join([f"{failed['run']} is invalid.", *failed["reasons"], failed["remedy"]]).strip()
+    return "\n    | ".join([text, *failed["log_lines"]])
+
+
+def unreachable(error: AnsibleError) -> str:
+    return f"The host could not be reached ({' '.join(error.message.split())[-300:]}). Check its address, user and key."
+
+
+def skipped_lines(skipped: list[SkippedServer]) -> list[str]:
+    return [f"{server['server']} is skipped. {reason}" for server in skipped for reason in server["reasons"]]

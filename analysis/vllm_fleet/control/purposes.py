@@ -1,0 +1,150 @@
+"""What a playbook sets a host up for. The roles are the same for each; the plan and what follows it are not."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from typing import cast
+
+from vllm_fleet.common.hostpaths import HostPaths
+from vllm_fleet.contract.facts import HostFacts, Installed, Proof
+from vllm_fleet.contract.plan import (
+    ServingAssessment,
+    ServingPlan,
+    SizedServing,
+    SizedStudy,
+    StudyAssessment,
+    StudyPlan,
+)
+from vllm_fleet.contract.progress import StudySummary, planned_run
+from vllm_fleet.control.occupancy import is_running, require_no_study
+from vllm_fleet.control.remote import Remote
+from vllm_fleet.control.summary import update_summary
+from vllm_fleet.plan.for_serving import assess_serving, complete_serving
+from vllm_fleet.plan.for_study import assess_study, complete_study, study_ports
+from vllm_fleet.study.schema import Study
+from vllm_fleet.study.servers import require_something_to_run, require_something_to_serve, served_ports
+
+_UNFINISHED = "The controller has not seen this host finish. Run the same command again."
+
+
+class Purpose(ABC):
+    unit_template: str
+    all_or_nothing: bool  # Whether one host's problem stops them all.
+    is_reported = False
+
+    @abstractmethod
+    def check(self, study: Study) -> None:
+        """Raise FleetError if the variables leave nothing to do."""
+
+    @abstractmethod
+    def ports(self, study: Study) -> list[int]: ...
+
+    @abstractmethod
+    def api_key(self, study: Study) -> str | None:
+        """The key, if the host will need it."""
+
+    @abstractmethod
+    def plan_file(self, paths: HostPaths) -> Path: ...
+
+    @abstractmethod
+    def is_under_way(self, remote: Remote) -> bool:
+        """Whether the host is doing this already. Raises FleetError if it is busy with something else."""
+
+    @abstractmethod
+    def assess(self, remote: Remote, facts: HostFacts, installed: Installed) -> StudyAssessment | ServingAssessment: ...
+
+    @abstractmethod
+    def complete(self, plan: SizedStudy | SizedServing, proofs: Mapping[str, Proof]) -> StudyPlan | ServingPlan:
+        """`plan` is the one that `assess` made."""
+
+    def study_name(self, study: Study) -> str | None:
+        """The study whose status on the host shows what could not be prepared."""
+        return None
+
+    def only_removes(self, study: Study) -> bool:
+        return False
+
+    def note(self, remote: Remote, summary: StudySummary) -> None:
+        """Keep this for the report, if one follows."""
+        if self.is_reported:
+            update_summary(remote, summary)
+
+
+class _ForStudy(Purpose):
+    unit_template = "measured.service.j2"
+    all_or_nothing = False
+
+    def check(self, study: Study) -> None:
+        require_something_to_run(study)
+
+    def ports(self, study: Study) -> list[int]:
+        return study_ports(study)
+
+    def api_key(self, study: Study) -> str | None:
+        return study.key if study.url else None
+
+    def plan_file(self, paths: HostPaths) -> Path:
+        return paths.plan
+
+    def study_name(self, study: Study) -> str | None:
+        return study.study
+
+    def is_under_way(self, remote: Remote) -> bool:
+        return is_running(remote)
+
+    def assess(self, remote: Remote, facts: HostFacts, installed: Installed) -> StudyAssessment:
+        assessment = assess_study(remote.name, remote.study, facts, installed, remote.paths)
+        summary: StudySummary = {
+            "host": assessment["host"],
+            "skipped": assessment["skipped"],
+            "problems": assessment["problems"],
+        }
+        plan = assessment["plan"]
+        if plan and plan["servers"] and not assessment["problems"]:
+            summary["planned"] = [
+                planned_run(plan, plan["points"][index], repeat, None) for index, repeat in plan["order"]
+            ]
+            summary["problems"] = [_UNFINISHED]
+        self.note(remote, summary)
+        return assessment
+
+    def complete(self, plan: SizedStudy | SizedServing, proofs: Mapping[str, Proof]) -> StudyPlan:
+        return complete_study(cast(SizedStudy, plan), proofs)
+
+
+class _ForLaunchedStudy(_ForStudy):
+    is_reported = True
+
+
+class _ForServing(Purpose):
+    unit_template = "served.service.j2"
+    all_or_nothing = True
+
+    def check(self, study: Study) -> None:
+        require_something_to_serve(study)
+
+    def only_removes(self, study: Study) -> bool:
+        return study.serve_state == "removed"
+
+    def ports(self, study: Study) -> list[int]:
+        return list(served_ports(study).values())
+
+    def api_key(self, study: Study) -> str | None:
+        return study.key
+
+    def plan_file(self, paths: HostPaths) -> Path:
+        return paths.serving_plan
+
+    def is_under_way(self, remote: Remote) -> bool:
+        require_no_study(remote)
+        return False
+
+    def assess(self, remote: Remote, facts: HostFacts, installed: Installed) -> ServingAssessment:
+        return assess_serving(remote.name, remote.study, facts, installed, remote.paths)
+
+    def complete(self, plan: SizedStudy | SizedServing, proofs: Mapping[str, Proof]) -> ServingPlan:
+        return complete_serving(cast(SizedServing, plan), proofs)
+
+
+# By the name that a playbook gives in `study_purpose`.
+PURPOSES: dict[str, Purpose] = {"provision": _ForStudy(), "bench": _ForLaunchedStudy(), "serve": _ForServing()}

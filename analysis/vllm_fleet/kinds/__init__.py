@@ -1,0 +1,13 @@
+"""One module for each kind of run. Other code asks a kind what it needs to know, and never tests its name."""
+
+from vllm_fleet.kinds.base import ClientKind, Kind, WorkloadKind
+from vllm_fleet.kinds.latency import LATENCY
+from vllm_fleet.kinds.online import ONLINE
+from vllm_fleet.kinds.quality import QUALITY
+from vllm_fleet.kinds.throughput import THROUGHPUT
+
+# In the order of their tables.
+KINDS: dict[str, Kind] = {kind.name: kind for kind in (ONLINE, THROUGHPUT, LATENCY, QUALITY)}
+WORKLOAD_KINDS = {name: kind for name, kind in KINDS.items() if isinstance(kind, WorkloadKind)}
+CLIENT_KINDS = {name: kind for name, kind in KINDS.items() if isinstance(kind, ClientKind)}
+DEFAULT_KIND = ONLINE

@@ -1,0 +1,149 @@
+"""What a kind must say. A kind derives from the class for the way in which it is measured:
+
+ClientKind   `vllm bench serve` sends requests to a running server.
+EngineKind   A `vllm bench` command loads an engine of its own.
+CheckKind    The agent itself asks a running server some questions, once.
+Kind         Only other tools measure it, and we read their files.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from vllm_fleet.contract.evidence import CounterName
+from vllm_fleet.contract.failure import RunFailed
+from vllm_fleet.contract.metrics import Latency, Metric
+from vllm_fleet.contract.plan import CheckText
+from vllm_fleet.contract.record import DatasetName, LoadPoint, LoadShape, WorkloadRecord
+
+ResultJson = Mapping[str, Any]
+"""A result as vLLM or another tool wrote it."""
+Figures = dict[Metric, float]
+
+
+@dataclass(frozen=True)
+class Ordered:
+    """The work that a run was to do. None where that is unknown, or varies."""
+
+    prompts: int | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+
+    @classmethod
+    def of(cls, workload: WorkloadRecord, load: LoadPoint) -> "Ordered":
+        output_tokens = None if workload.get("natural_stop") else workload.get("output_tokens")
+        return cls(load["prompts"], workload.get("input_tokens"), output_tokens)
+
+
+@dataclass
+class Reading:
+    """The figures in a result, and a sentence for each essential one that holds something else."""
+
+    figures: Figures = field(default_factory=dict)
+    faults: list[str] = field(default_factory=list)
+
+
+class AskedServer(Protocol):
+    """A server that has started, as a kind may use it."""
+
+    start_id: str
+
+    def post(self, path: str, body: Mapping[str, object], timeout: float) -> tuple[int, str]:
+        """The reply's status, which is 0 if there was none, and its text. Raises RunFailed if the server died."""
+
+    def refusal(self, request: str, status: int, text: str) -> RunFailed:
+        """The failure for a first request that was refused, with what the server's log says about it."""
+
+
+@dataclass(frozen=True)
+class UnrankedTable:
+    """For other tools' files that do not say what was measured, so that their runs can only be listed."""
+
+    title: str
+    explanation: str
+    columns: tuple[Metric, ...]
+
+
+class Kind(ABC):
+    name: str  # As users write it and records store it.
+    listed: tuple[Metric, ...]  # The columns of `vllm-fleet runs`.
+    unranked: UnrankedTable | None = None
+
+    @abstractmethod
+    def read(self, result: ResultJson, ordered: Ordered) -> Reading:
+        """The figures in a run's result."""
+
+    @abstractmethod
+    def shortfall(self, figures: Figures, ordered: Ordered) -> str | None:
+        """Why the run is not complete, if it is not. The agent asks on the host, and the reader asks again."""
+
+
+class WorkloadKind(Kind):
+    """A kind that a workload in fleet_workloads can have."""
+
+    meaning: str  # For the reference of variables.
+    default_temperature: float | None
+    why_one_copy: str | None = None  # Set if it cannot use data-parallel copies of a model.
+
+    lead: Metric  # The speed that ranks its servers and leads its tables.
+    beside_lead: tuple[Metric, ...] = ()  # More speeds for the table of measurements.
+    latencies: tuple[Latency, ...] = ()  # Those in its tables and charts. Without any, no SLO applies.
+    load_name: str | None = None  # What a report calls its load, if not by its shape.
+    remark: str = ""  # For a report, after the description of a workload.
+
+    def judged(self, output_tokens: float | None) -> tuple[Metric, ...]:
+        """The metrics on which an upgrade must not lose, when a request has this many output tokens."""
+        return (self.lead, *(latency.median for latency in self.latencies))
+
+    @abstractmethod
+    def complaint(
+        self, dataset: DatasetName, shapes: Collection[LoadShape], sampling: Mapping[str, float]
+    ) -> str | None:
+        """Why a workload with these keys cannot be of this kind, with the remedy."""
+
+    @abstractmethod
+    def context_tokens(self, dataset: DatasetName, prompt_tokens: int, output_tokens: int) -> int:
+        """How long a context sizing must allow for one request."""
+
+    def deviation(self, figures: Figures, ordered: Ordered) -> str | None:
+        """How else a complete run differs from what was ordered. Only the agent asks, as it wrote the order."""
+        return None
+
+
+class ServerKind(Kind):
+    """A kind that needs a running server."""
+
+    @abstractmethod
+    def first_request(self, server: AskedServer, model: str, needs_chat: bool, timeout: float) -> int:
+        """Show that the server is ready, or raise RunFailed. Returns the most tokens that it puts before a prompt."""
+
+
+class ClientKind(WorkloadKind, ServerKind):
+    progress_counters: tuple[CounterName, ...]  # The server has hung if none of these moves.
+
+    @abstractmethod
+    def needs_chat(self, dataset: DatasetName) -> bool:
+        """Whether its requests need the model's chat template."""
+
+    @abstractmethod
+    def client_arguments(self, workload: WorkloadRecord, load: LoadPoint, subset: str | None) -> list[str]:
+        """For `vllm bench serve`, beside the server's address, the model and where to save."""
+
+    @abstractmethod
+    def warmup_arguments(self, workload: WorkloadRecord, load: LoadPoint, prompt_tokens: int) -> list[str]:
+        """The same for a few requests of about `prompt_tokens` that share no prompt with the measured ones."""
+
+
+class EngineKind(WorkloadKind):
+    command: tuple[str, ...]  # The words after `vllm`.
+
+    @abstractmethod
+    def engine_arguments(self, workload: WorkloadRecord, load: LoadPoint, result_file: str) -> list[str]:
+        """Those beside the model and the server's settings."""
+
+
+class CheckKind(ServerKind):
+    @abstractmethod
+    def ask(self, server: AskedServer, model: str, text: CheckText, timeout: float) -> ResultJson:
+        """Put the questions to the server, and return what is to be stored as the result."""

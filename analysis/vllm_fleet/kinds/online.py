@@ -1,0 +1,189 @@
+"""`kind: serve`: requests for generated text, sent to a running server."""
+
+import json
+from collections.abc import Collection, Mapping
+from functools import lru_cache
+
+from vllm_fleet.common.values import number
+from vllm_fleet.contract import metrics
+from vllm_fleet.contract.failure import RunFailed
+from vllm_fleet.contract.metrics import Metric, latency_metric
+from vllm_fleet.contract.record import DatasetName, LoadPoint, LoadShape, WorkloadRecord
+from vllm_fleet.kinds.base import AskedServer, ClientKind, Figures, Ordered, Reading, ResultJson
+from vllm_fleet.upstream import bench_arguments
+from vllm_fleet.upstream.flags import flag_for
+
+_CHAT = "/v1/chat/completions"
+_COMPLETIONS = "/v1/completions"
+_FIRST_PROMPT = "Name a colour."
+# Room for a chat template's system prompt, which the prompt lengths do not count.
+_TEMPLATE_TOKENS = 128
+# A warm-up needs to reach every code path, not to last.
+_WARMUP_OUTPUT_TOKENS = 16
+
+TOTALS = (
+    metrics.SENT,
+    metrics.COMPLETED,
+    metrics.FAILED,
+    metrics.DURATION,
+    metrics.INPUT_TOKENS,
+    metrics.OUTPUT_TOKENS,
+    metrics.REQUEST_THROUGHPUT,
+    metrics.OUTPUT_THROUGHPUT,
+    metrics.TOTAL_THROUGHPUT,
+)
+_EXTRAS = (metrics.GOODPUT, metrics.INPUT_THROUGHPUT, metrics.PEAK_OUTPUT, metrics.PEAK_IN_FLIGHT)
+_ESSENTIAL = (
+    metrics.COMPLETED,
+    metrics.FAILED,
+    metrics.DURATION,
+    metrics.OUTPUT_THROUGHPUT,
+    metrics.TTFT.median,
+    metrics.TPOT.median,
+)
+
+
+@lru_cache(maxsize=1024)
+def metric_under(key: str) -> Metric | None:
+    """The metric that any version of `vllm bench serve` saves under this key, if it is one."""
+    if latency := latency_metric(key.replace("_latency_ms", f"_{metrics.E2EL.name}_ms")):
+        return latency
+    key = key.removesuffix(":")  # Some versions wrote "request_goodput:".
+    return next((metric for metric in (*TOTALS, *_EXTRAS) if metric == key), None)
+
+
+def lost_requests(figures: Figures, ordered: Ordered) -> str | None:
+    """Says so if a request did not complete. vLLM exits 0 and writes a normal file however many failed."""
+    completed = figures.get(metrics.COMPLETED, 0)
+    sent = max(ordered.prompts or 0, figures.get(metrics.SENT, 0), completed + figures.get(metrics.FAILED, 0))
+    if completed < sent or completed == 0:
+        return f"only {completed:.0f} of {sent:.0f} requests completed"
+    return None
+
+
+class Online(ClientKind):
+    name = "serve"
+    meaning = "requests to a server"
+    default_temperature = 0.0
+    progress_counters = ("prompt_tokens", "generated_tokens", "requests_finished")
+
+    lead = metrics.OUTPUT_THROUGHPUT
+    latencies = (metrics.TTFT, metrics.TPOT)
+    listed = (metrics.OUTPUT_THROUGHPUT, metrics.TTFT.median, metrics.TPOT.median)
+
+    def judged(self, output_tokens: float | None) -> tuple[Metric, ...]:
+        if output_tokens == 1:  # There is no token after the first to time.
+            return self.lead, metrics.TTFT.median
+        return super().judged(output_tokens)
+
+    def complaint(
+        self, dataset: DatasetName, shapes: Collection[LoadShape], sampling: Mapping[str, float]
+    ) -> str | None:
+        return None  # It takes every key of a workload.
+
+    def needs_chat(self, dataset: DatasetName) -> bool:
+        return dataset != "random"
+
+    def context_tokens(self, dataset: DatasetName, prompt_tokens: int, output_tokens: int) -> int:
+        template_tokens = _TEMPLATE_TOKENS if self.needs_chat(dataset) else 0
+        return template_tokens + prompt_tokens + output_tokens
+
+    def client_arguments(self, workload: WorkloadRecord, load: LoadPoint, subset: str | None) -> list[str]:
+        arguments = _prompts(workload, subset)
+        arguments += bench_arguments.drawing(load["prompts"], workload["seed"])
+        arguments += bench_arguments.pacing(load)
+        if not workload["natural_stop"]:
+            arguments.append("--ignore-eos")
+        arguments += ["--percentile-metrics", "ttft,tpot,itl,e2el", *bench_arguments.PERCENTILES]
+        return self._sent_as(workload, arguments)
+
+    def warmup_arguments(self, workload: WorkloadRecord, load: LoadPoint, prompt_tokens: int) -> list[str]:
+        arguments = bench_arguments.random_prompts(prompt_tokens, min(workload["output_tokens"], _WARMUP_OUTPUT_TOKENS))
+        arguments += bench_arguments.warmup_drawing(workload["warmups"], workload["seed"])
+        if load["shape"] == "concurrency":
+            arguments += bench_arguments.pacing(load)
+        return self._sent_as(workload, arguments)
+
+    def first_request(self, server: AskedServer, model: str, needs_chat: bool, timeout: float) -> int:
+        """/health generates nothing, and some models fail only at their first chat."""
+        body = {"model": model, "max_tokens": 12, "temperature": 0, "cache_salt": server.start_id}
+        status, text = server.post(_CHAT, {**body, "messages": [{"role": "user", "content": _FIRST_PROMPT}]}, timeout)
+        if status != 200 and "chat template" in text and not needs_chat:
+            status, text = server.post(_COMPLETIONS, {**body, "prompt": _FIRST_PROMPT}, timeout)
+        if status != 200:
+            raise server.refusal("chat completion", status, text)
+        try:
+            reply = json.loads(text)
+            parts = reply["choices"][0].get("message") or reply["choices"][0]
+            # Includes our few words, so it bounds what the chat template puts before every prompt.
+            template_tokens = int(reply["usage"]["prompt_tokens"])
+        except (ValueError, LookupError, TypeError):
+            raise RunFailed("The reply is not a completion in OpenAI's format.", "Check fleet_url.") from None
+        if not any(parts.get(part) for part in ("content", "reasoning", "reasoning_content", "text")):
+            raise RunFailed(
+                "The server's first chat completion had neither text nor reasoning.",
+                "Check the checkpoint, its chat template and fleet_dtype.",
+            )
+        return template_tokens
+
+    def read(self, result: ResultJson, ordered: Ordered) -> Reading:
+        reading = Reading()
+        for key, raw in result.items():
+            if not (metric := metric_under(key)):
+                continue
+            value = number(raw)
+            if value is None and raw is not None and metric in _ESSENTIAL:
+                reading.faults.append(f"{key} is {str(raw)[:20]}, which is not a measurement")
+            # vLLM writes a latency of 0 when it has no sample.
+            if value or (value == 0 and metric.unit != "ms"):
+                reading.figures[metric] = value
+        return reading
+
+    def shortfall(self, figures: Figures, ordered: Ordered) -> str | None:
+        if lost := lost_requests(figures, ordered):
+            return lost
+        generated = figures.get(metrics.OUTPUT_TOKENS)
+        if 0 in (generated, figures.get(metrics.OUTPUT_THROUGHPUT), figures.get(metrics.DURATION)):
+            return "requests completed, but no output was measured"
+        due = figures[metrics.COMPLETED] * (ordered.output_tokens or 0)
+        if generated is not None and generated < due:
+            return f"replies were cut short: {generated:.0f} of {due:.0f} tokens"
+        return None
+
+    def deviation(self, figures: Figures, ordered: Ordered) -> str | None:
+        generated = figures.get(metrics.OUTPUT_TOKENS, 0)
+        due = (ordered.prompts or 0) * (ordered.output_tokens or 0)
+        if due and generated != due:
+            return f"{generated:.0f} tokens came back instead of {due}"
+        return None
+
+    def _sent_as(self, workload: WorkloadRecord, arguments: list[str]) -> list[str]:
+        if self.needs_chat(workload["dataset"]):
+            argv = ["--backend", "openai-chat", "--endpoint", _CHAT, *arguments]
+        else:
+            argv = ["--backend", "openai", "--endpoint", _COMPLETIONS, *arguments]
+        for name, value in workload["sampling"].items():
+            argv += [flag_for(name), str(value)]
+        return argv
+
+
+def _prompts(workload: WorkloadRecord, subset: str | None) -> list[str]:
+    output_tokens = workload["output_tokens"]
+    if subset is None:
+        return bench_arguments.random_prompts(workload["input_tokens"] or 0, output_tokens)
+    name = "sharegpt" if workload["dataset"] == "sharegpt" else "custom"
+    arguments = [
+        "--dataset-name",
+        name,
+        bench_arguments.DATASET_PATH,
+        subset,
+        f"--{name}-output-len",
+        str(output_tokens),
+    ]
+    arguments.append("--no-oversample")  # Padding with duplicates would measure the prefix cache.
+    if name == "custom":
+        arguments.append("--skip-chat-template")  # The server applies it itself.
+    return arguments
+
+
+ONLINE = Online()

@@ -1,0 +1,126 @@
+"""Checks the parts of record.json and study.json that reports use. contract/ declares what is written.
+
+A stored file may be damaged, so nothing in it is taken on trust; a key that no report needs may be absent.
+"""
+
+from pydantic import BaseModel, InstanceOf, field_validator
+
+from vllm_fleet.common.values import number
+from vllm_fleet.contract.record import Status
+from vllm_fleet.kinds import DEFAULT_KIND, KINDS
+from vllm_fleet.results.measurement import Load, MeasuredHost
+
+_Unchecked = InstanceOf[dict[str, object]]  # Long, and only ever shown.
+
+
+class StoredBuild(BaseModel):
+    name: str | None
+    image: str | None = None
+    version: str | None = None
+    source: str | None = None
+    sha256: str | None = None
+    python: str | None = None
+    packages: _Unchecked | None = None
+
+
+class StoredModel(BaseModel):
+    name: str
+    id: str
+    revision: str | None = None
+    family: str | None = None
+    precision: str | None = None
+
+
+class StoredServer(BaseModel):
+    argv: list[str] | None = None
+    env: dict[str, str] | None = None
+    variant: str | None = None
+    settings: dict[str, object] | None = None
+    fingerprint: str | None = None
+    start_id: str | int | None = None
+
+
+class StoredClient(BaseModel):
+    argv: list[str] | None = None
+    version: str | None = None
+
+
+class StoredWorkload(BaseModel):
+    name: str
+    kind: str = DEFAULT_KIND.name
+    dataset: str | None = None
+    subset_sha256: str | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    natural_stop: bool | None = None
+    sampling: object = None
+    seed: object = None
+    warmups: object = None
+
+    @field_validator("kind")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        if name not in KINDS:
+            raise ValueError("it is unknown to this vllm-fleet, so upgrade that first")
+        return name
+
+
+class StoredFailure(BaseModel):
+    cause: str
+    remedy: str | None = None
+    server_down: bool = False
+
+
+class StoredRecord(BaseModel):
+    study: str
+    id: str
+    key: str
+    repeat: int | None = None
+    attempt: int | None = None
+    started: str | None = None
+    host: MeasuredHost
+    build: StoredBuild
+    model: StoredModel
+    server: StoredServer
+    client: StoredClient | None = None
+    workload: StoredWorkload
+    load: Load
+    failure: StoredFailure | None = None
+    status: Status
+    reasons: list[str] = []
+
+    @field_validator("load")
+    @classmethod
+    def _above_zero(cls, load: Load) -> Load:
+        if not number(load.value):
+            raise ValueError("its value should be a number above zero")
+        return load
+
+
+class Planned(BaseModel):
+    """A run that a study is to make."""
+
+    key: str | None = None
+    server: str | None = None
+    model: str | None = None
+    workload: str | None = None
+    load: Load | None = None
+    repeat: int | None = None
+
+
+class Skipped(BaseModel):
+    """A server that cannot work on its host."""
+
+    server: str | None = None
+    model: str | None = None
+    reasons: list[str] = []
+
+
+class HostStudy(BaseModel):
+    """One host's study.json."""
+
+    study: str
+    host: MeasuredHost
+    planned: list[Planned] = []
+    skipped: list[Skipped] = []
+    problems: list[str] = []

@@ -1,0 +1,24 @@
+"""The counters on a server's /metrics page."""
+
+import re
+
+from vllm_fleet.contract.evidence import CounterName, Counters
+
+_NAMES: dict[str, CounterName] = {
+    "vllm:prefix_cache_hits_total": "prefix_cache_hits",
+    "vllm:prefix_cache_queries_total": "prefix_cache_queries",
+    "vllm:num_preemptions_total": "preemptions",
+    "vllm:prompt_tokens_total": "prompt_tokens",
+    "vllm:generation_tokens_total": "generated_tokens",
+    "vllm:request_success_total": "requests_finished",
+}
+_SAMPLE = re.compile(r"^(vllm:\w+)(\{.*\})? (\S+)$", re.MULTILINE)
+
+
+def parse_counters(text: str) -> Counters:
+    """Sums each counter over engines. A request counts as finished only if it ran to its end."""
+    totals: Counters = {}
+    for name, labels, value in _SAMPLE.findall(text):
+        if name in _NAMES and not re.search(r'finished_reason="(abort|error)"', labels):
+            totals[_NAMES[name]] = totals.get(_NAMES[name], 0) + round(float(value))
+    return totals

@@ -1,0 +1,107 @@
+"""Plans studies for a made-up systemd host, to see the keys and units that a real one would keep.
+
+Unlike the rest of this folder it calls the package, so it follows the package. What it returns must not change.
+"""
+
+import jinja2
+import yaml
+from vllm_fleet import identity
+from vllm_fleet.common.hostpaths import HostPaths
+from vllm_fleet.common.quoting import environment_value, exec_line
+from vllm_fleet.contract.host_secrets import NO_SERVER_SECRETS
+from vllm_fleet.control.gather_secrets import secrets_for_host
+from vllm_fleet.plan.for_serving import assess_serving, complete_serving
+from vllm_fleet.plan.for_study import assess_study, complete_study
+from vllm_fleet.plan.installs import expected_proofs
+from vllm_fleet.study.variables import load_study, merge
+
+from tests.released.releases import CHECKOUT
+from tests.unit.local_host import NOTHING_INSTALLED
+from tests.unit.sizing.samples import SMALL, W8A8, facts
+
+PATHS = HostPaths("/opt/vllm-fleet")
+SUBSET_SHA256 = "5" * 64
+
+
+def _model(config, revision):
+    sizes = {"weights_bytes": 2**28, "download_bytes": 2**28}
+    files = {"files": ["model.safetensors", "tokenizer.json"], "tokenizer_files": ["tokenizer.json"], "checksums": {}}
+    return {"error": None, "config": config, "revision": revision, "present": False, **sizes, **files}
+
+
+FACTS = facts(
+    cores=(16, 16),
+    glibc="2.39",
+    os_release={"ID": "ubuntu", "VERSION_ID": "24.04"},
+    systemd=True,
+    uid=0,
+    engines=["podman"],
+    paths={},
+    models={"full": _model(SMALL, "a" * 40), "small": _model(SMALL | W8A8, "b" * 40)},
+)
+
+
+def cases_of(release):
+    return yaml.safe_load((release / "inputs/plans.yml").read_text())
+
+
+def study_of(cases, variables):
+    return load_study(merge(cases["common"], variables))
+
+
+def study_plan(study):
+    assessment = assess_study("host", study, FACTS, NOTHING_INSTALLED, PATHS)
+    assert (assessment["problems"], assessment["skipped"]) == ([], [])
+    return complete_study(assessment["plan"], expected_proofs(assessment["plan"]["builds"]))
+
+
+def serving_plan(study):
+    assessment = assess_serving("host", study, FACTS, NOTHING_INSTALLED, PATHS)
+    assert assessment["problems"] == []
+    return complete_serving(assessment["plan"], expected_proofs(assessment["plan"]["builds"]))
+
+
+def keys_of(study, subset_paths=()):
+    """For each run its key, and then the former ones that a host with subsets at these paths would recognise."""
+    plan = study_plan(study)
+    secrets = secrets_for_host(study, None)["servers"]
+    keys = []
+    for index, repeat in plan["order"]:
+        point = plan["points"][index]
+        sha256 = SUBSET_SHA256 if point["subset"] else None
+        own = secrets.get(point["server"], NO_SERVER_SECRETS)
+        points = [point, *identity.former_points(point, subset_paths)]
+        keys.append([identity.run_key(plan, each, repeat, sha256, own) for each in points])
+    return keys
+
+
+def render(template, plan, unit):
+    """As Ansible's template module does."""
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(CHECKOUT / "templates"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"exec_line": exec_line, "environment_value": environment_value}
+    return environment.get_template(template).render(host_plan=plan, server=unit)
+
+
+def served_files(study):
+    plan = serving_plan(study)
+    files = {}
+    for unit in plan["units"].values():
+        files[unit["unit"]] = render("served.service.j2", plan, unit)
+        files[unit["live_env_file"]] = render("server.env.j2", plan, unit)
+    return files
+
+
+def observe_plans(release):
+    cases = cases_of(release)
+    studies = {}
+    for name, case in cases["studies"].items():
+        study = study_of(cases, case["variables"])
+        subsets = [subset["path"] for subset in study_plan(study)["subsets"]]
+        studies[name] = {"keys": [keys[0] for keys in keys_of(study)], "subsets": subsets}
+    served = {name: served_files(study_of(cases, variables)) for name, variables in cases["served"].items()}
+    return {"studies": studies, "served": served}

@@ -1,0 +1,34 @@
+"""What today's plans mean for a systemd host that a release has measured on, or serves from."""
+
+import pytest
+
+from tests.released.plans import cases_of, keys_of, served_files, study_of
+from tests.released.releases import RELEASES, read_json
+
+
+def each(section):
+    cases = [(release, name) for release in RELEASES for name in cases_of(release)[section]]
+    return pytest.mark.parametrize(("release", "name"), cases, ids=[f"{path.name}-{name}" for path, name in cases])
+
+
+@pytest.fixture(autouse=True)
+def no_key_from_the_environment(monkeypatch):
+    monkeypatch.delenv("FLEET_API_KEY", raising=False)
+
+
+@each("studies")
+def test_no_released_run_is_measured_again(release, name):
+    cases = cases_of(release)
+    case = cases["studies"][name]
+    released = read_json(release / "plans.json")["studies"][name]
+    today = keys_of(study_of(cases, case["variables"]), released["subsets"])
+    for key, recognised in zip(released["keys"], today, strict=True):
+        assert key in recognised
+    is_unchanged = [keys[0] for keys in today] == released["keys"]
+    assert is_unchanged != case.get("renamed", False)
+
+
+@each("served")
+def test_an_upgrade_of_vllm_fleet_restarts_no_served_server(release, name):
+    cases = cases_of(release)
+    assert served_files(study_of(cases, cases["served"][name])) == read_json(release / "plans.json")["served"][name]

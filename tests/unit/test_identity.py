@@ -1,0 +1,129 @@
+"""What counts as the same measurement, for a run, a study, a search and a set of served servers."""
+
+import json
+import shutil
+
+import pytest
+from vllm_fleet.agent import swap
+from vllm_fleet.common.errors import FleetError
+from vllm_fleet.common.files import write_json
+from vllm_fleet.control.gather_secrets import secrets_for_host
+from vllm_fleet.identity import serving_fingerprint
+from vllm_fleet.plan.for_study import assess_study
+from vllm_fleet.search.rounds import Ending, Rounds
+from vllm_fleet.search.subject import subjects_on
+
+from tests.fixtures.results import record, save_run
+from tests.released import plans
+from tests.released.releases import RELEASES
+from tests.unit.local_host import NOTHING_INSTALLED
+
+CASES = plans.cases_of(RELEASES[0])
+KEY = "a-made-up-key-0123456789"
+
+
+def keys_with(**variables):
+    return {keys[0] for keys in plans.keys_of(plans.study_of(CASES, variables))}
+
+
+@pytest.mark.parametrize(
+    ("variable", "choices"), [("fleet_only_models", ["full", "small"]), ("fleet_only_precisions", ["bf16", "w8a8"])]
+)
+def test_a_filter_changes_no_key(variable, choices):
+    one, other = (keys_with(**{variable: choice}) for choice in choices)
+    assert one.isdisjoint(other)
+    assert one | other == keys_with()
+
+
+def test_of_a_model_that_only_picks_the_prompts_only_the_tokenizer_is_downloaded():
+    study = plans.study_of(CASES, {"fleet_only_models": "small"})
+    first = assess_study("host", study, plans.FACTS, NOTHING_INSTALLED, plans.PATHS)
+    assert [(model["name"], model["whole"], model["files"]) for model in first["missing"]["models"]] == [
+        ("small", True, ["model.safetensors", "tokenizer.json"]),
+        ("full", False, ["tokenizer.json"]),
+    ]
+    built = NOTHING_INSTALLED | {"present": [f"{subset['path']}.info" for subset in first["plan"]["subsets"]]}
+    again = assess_study("host", study, plans.FACTS, built, plans.PATHS)
+    assert [model["name"] for model in again["missing"]["models"]] == ["small"]
+
+
+@pytest.mark.host
+def test_runs_are_kept_when_the_model_that_picked_their_prompts_is_gone(local_host):
+    """The subset then has another name, and the same content."""
+    shutil.copytree(local_host.folder / "model", local_host.folder / "first")
+    models = {name: {"id": str(local_host.folder / name), "family": "f"} for name in ("first", "model")}
+    chat = {"dataset": "sharegpt", "source": str(local_host.folder / "sharegpt.json"), "burst": 2, "output_tokens": 2}
+    local_host.variables |= {"fleet_models": models, "fleet_workloads": {"w": chat}, "fleet_only_models": "model"}
+    assert local_host.run()["state"] == "done"
+    shutil.rmtree(local_host.folder / "first")
+    assert local_host.run()["state"] == "done"
+    assert len(list(local_host.paths.subsets.glob("*.info"))) == 2
+    (only,) = local_host.records()
+    summary = local_host.agent("export", study="default", have=[])["summary"]
+    assert [planned["key"] for planned in summary["planned"]] == [only["key"]]
+
+
+def subject_of(local_host, **changes):
+    study = local_host.study(**changes)
+    return subjects_on("here", study, local_host.facts(study), None)[0]
+
+
+@pytest.mark.parametrize("variable", ["workloads", "packages"])
+def test_an_edited_file_makes_another_study_and_another_search(local_host, variable):
+    path = local_host.folder / "input.txt"
+    values = {"workloads": {"w": {"dataset": "prompts", "source": str(path), "burst": 1}}, "packages": str(path)}
+    seen = []
+    for content in ("a==1", "a==2", "a==1"):
+        path.write_text(content)
+        subject = subject_of(local_host, **{variable: values[variable]})
+        seen.append((subject.identity, subject.study.fingerprint))
+    assert seen[0] == seen[2]
+    assert set(seen[0]).isdisjoint(seen[1])
+
+
+def test_a_filter_makes_no_other_search(local_host):
+    assert subject_of(local_host).identity == subject_of(local_host, only_models="tiny").identity
+
+
+def test_a_round_is_replayed_only_while_the_users_venv_holds_the_same_packages(local_host):
+    launches = []
+
+    def launch(variables):
+        labels = {"build_facts": {"packages": {"vllm": "0.31.0+cpu"}}}
+        save_run(local_host.folder / "search", **labels)
+        launches.append(variables)
+        return Ending([record(**labels)["key"]], [])
+
+    def launches_after_a_round():
+        subject = subject_of(local_host)
+        Rounds(local_host.folder / "search/a", subject.identity, subject.still_has_build_of, launch)({"repeats": 1})
+        return len(launches)
+
+    assert [launches_after_a_round(), launches_after_a_round()] == [1, 1]
+    (local_host.site_packages / "torch-9.0.dist-info").mkdir()
+    assert launches_after_a_round() == 2
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"fleet_listen": "0.0.0.0"},
+        {"fleet_serve": {"small": None}},
+        {"fleet_serve": {"full": {"port": 8001}}},
+        {"fleet_api_key": f"{KEY}-new"},
+        {"fleet_extra_env": {"A_KEY": "another"}},
+    ],
+    ids=json.dumps,
+)
+def test_a_controller_never_starts_what_another_one_staged(local_host, other):
+    def staged(changes):
+        ours = {"fleet_serve": {"full": None}, "fleet_api_key": KEY, "fleet_extra_env": {"A_KEY": "ours"}}
+        study = plans.study_of(CASES, ours | changes)
+        return plans.serving_plan(study), secrets_for_host(study, study.key)
+
+    paths = local_host.paths
+    paths.state.mkdir(parents=True)
+    for path, content in zip((paths.serving_plan, paths.secrets), staged(other), strict=True):
+        write_json(path, content)
+    with pytest.raises(FleetError, match="Another controller has provisioned the host since"):
+        swap.serve(paths, {"fingerprint": serving_fingerprint(*staged({}))})
