@@ -8,6 +8,8 @@ from vllm_fleet.agent.evidence.validity import explained_cache_hits, judge
 from vllm_fleet.agent.system import procfs
 from vllm_fleet.upstream.counters import parse_counters
 
+from tests.fixtures.results import REAL_VLLM
+
 CLEAN = {
     "prefix_cache_hits": 0,
     "explained_cache_hits": 0,
@@ -81,14 +83,24 @@ def test_each_rule(changes, status, reason):
     assert reason in reasons[0]
 
 
-def test_real_metrics_tell_a_warm_cache_from_a_cold_one(shared_data):
-    folder = shared_data / "results/vllm-0.31-cpu"
-    cold, warm = (
-        parse_counters((folder / f"{name}.metrics.txt").read_text()) for name in ("cold-cache", "same-run-warm-cache")
-    )
-    assert (cold["prefix_cache_hits"], warm["prefix_cache_hits"] - cold["prefix_cache_hits"]) == (512, 4608)
-    for name in ("3-of-6-failed", "server-down"):
-        assert verdict(json.loads((folder / f"{name}.json").read_text()))[0] == "invalid"
+def test_real_metrics_tell_a_warm_cache_from_a_cold_one():
+    cold, warm = (parse_counters((REAL_VLLM / f"{name}.metrics.txt").read_text()) for name in ("cold", "warm"))
+    assert (cold["prefix_cache_hits"], warm["prefix_cache_hits"]) == (0, 1024)
+    assert warm["requests_finished"] - cold["requests_finished"] == 8
+
+
+@pytest.mark.parametrize(
+    ("name", "status", "reason"),
+    [
+        ("whole", "valid", ""),
+        ("some-too-long", "invalid", "6 of 8 requests completed (Bad Request)"),
+        ("server-down", "invalid", "Cannot connect to host"),
+    ],
+)
+def test_real_results_are_valid_only_when_whole(name, status, reason):
+    found, reasons = verdict(json.loads((REAL_VLLM / f"{name}.json").read_text()))
+    assert found == status
+    assert reason in " ".join(reasons)
 
 
 def test_counters_sum_engines_and_leave_out_aborted_requests():

@@ -13,7 +13,7 @@ from vllm_fleet.compare.series import group_runs
 from vllm_fleet.results.load import load_results
 from vllm_fleet.study.slo import parse_slo
 
-from tests.fixtures.results import save, save_run, serve_result
+from tests.fixtures.results import REAL_VLLM, save, save_run, serve_result
 
 
 def capacity(folder, slo, price=None):
@@ -91,12 +91,12 @@ def test_without_per_request_data_other_percentiles_decide_only_if_they_can(tmp_
     assert (found.meets, found.goodput) == (meets, None)
 
 
-def test_percentiles_and_goodput_agree_with_real_vllm(shared_data):
-    path = shared_data / "results/vllm-0.31-cpu/dense-fp32.json"
+def test_percentiles_and_goodput_agree_with_real_vllm():
+    path = REAL_VLLM / "whole.json"
     raw = json.loads(path.read_text())
     (found,) = capacity(path, "ttft:p95<99s,tpot:p95<99s,e2el:mean<99s").attainments
     assert found.observed_ms == pytest.approx((raw["p95_ttft_ms"], raw["p95_tpot_ms"], raw["mean_e2el_ms"]))
-    (failing,) = load_results([path.with_name("3-of-6-failed.json")]).runs
+    (failing,) = load_results([path.with_name("some-too-long.json")]).runs
     assert run_goodput(failing, parse_slo("ttft:p95<99s")) == pytest.approx(failing.metrics["request_throughput"])
 
 
