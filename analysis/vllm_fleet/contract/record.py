@@ -53,9 +53,7 @@ class ModelRecord(TypedDict):
     revision: str | None
 
 
-class ServerSettings(TypedDict):
-    """A server's settings as sized, so with no `auto` left, and with secrets concealed."""
-
+class _SettingsOfEveryRecord(TypedDict):
     dtype: str
     kv_cache_gib: int
     max_model_len: int
@@ -70,6 +68,13 @@ class ServerSettings(TypedDict):
     prefix_caching: bool
     extra_args: list[str]
     extra_env: dict[str, str]
+
+
+class ServerSettings(_SettingsOfEveryRecord, total=False):
+    """A server's settings as sized, so with no `auto` left, and with secrets concealed.
+
+    A new setting is declared here, because the records of earlier releases lack it.
+    """
 
 
 class ServerRecord(TypedDict):

@@ -15,9 +15,18 @@ BINDING_VARIABLE = "VLLM_CPU_OMP_THREADS_BIND"
 RESERVED_CPUS_VARIABLE = "VLLM_CPU_NUM_OF_RESERVED_CPU"
 PRELOAD_VARIABLE = "LD_PRELOAD"
 
+_OWNED_VALUES = (
+    "dtype",
+    "max_model_len",
+    "tensor_parallel_size",
+    "data_parallel_size",
+    "max_num_batched_tokens",
+    "max_num_seqs",
+)
 # These have a setting of their own, which sizing must see, or would move the server out of the agent's reach.
+# A new setting's flag does not join them, because users' inventories may already have it in extra_args.
 OWNED = {
-    **{flag: setting for setting, flag in flags.VALUED_SETTINGS.items()},
+    **{flags.VALUED_SETTINGS[setting]: setting for setting in _OWNED_VALUES},
     flags.ENFORCE_EAGER: "enforce_eager",
     flags.KV_CACHE_BYTES: "kv_cache_gib",
     flags.PORT: "port",

@@ -91,6 +91,8 @@ def _read_tests(path: Path) -> list[_Test]:
     try:
         document = json.loads(read_text(path))
         matrix = _Matrix.model_validate({"tests": document} if isinstance(document, list) else document)
+    except FleetError as error:
+        raise FleetError(f"fleet_suite: {error}") from None
     except ValidationError as error:
         first = error.errors()[0]
         raise FleetError(f"fleet_suite: {path}: {'.'.join(map(str, first['loc']))}: {first['msg']}. {remedy}") from None

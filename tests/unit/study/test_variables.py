@@ -1,6 +1,6 @@
 import pytest
 import yaml
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.common.resources import resource
@@ -149,6 +149,7 @@ VALUES = st.recursive(
 )
 
 
+@example({"suite": True})
 @given(st.dictionaries(st.sampled_from([*Study.model_fields, "typo"]), VALUES, min_size=1, max_size=3))
 def test_any_variables_give_a_study_or_an_error_that_names_one(values):
     try:
