@@ -34,8 +34,10 @@ def read_prices(path: Path) -> dict[str, float]:
     currencies = set()
     try:
         for line, host, cell in _mapping(content, path) or _table(content):
+            if not host:
+                raise ValueError(f"line {line} has no host")
             match = _PRICE.fullmatch(cell)
-            if not host or not match or not 0 < (price := float(match[2].replace(",", "."))) < math.inf:
+            if not match or not 0 < (price := float(match[2].replace(",", "."))) < math.inf:
                 raise ValueError(f"line {line}: {host!r} has {cell!r}, which is not a price above zero")
             if re.fullmatch(r"[1-9][0-9]{0,2},[0-9]{3}", match[2]):
                 raise ValueError(f"line {line}: the comma in {cell!r} could mark thousands or decimals; use a point")

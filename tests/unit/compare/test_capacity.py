@@ -124,6 +124,7 @@ def test_price_lists_as_people_save_them(tmp_path, name, content, encoding):
         ("a;1,250", "thousands or decimals"),
         ("a,1\nb,-2", "line 2"),
         ("a,free\nb,2", "line 1"),
+        ("host,price\n,2", "line 2 has no host"),
         ("a: 1\na: 2", "second price"),
         ("a,$1\nb,€2", "currencies"),
         ("host,price per month\na,900", "not hourly"),
