@@ -96,7 +96,7 @@ def test_a_round_is_replayed_only_while_the_users_venv_holds_the_same_packages(l
 
     def launches_after_a_round():
         subject = subject_of(local_host)
-        Rounds(local_host.folder / "search/a", subject.identity, subject.still_has_build_of, launch)({"repeats": 1})
+        Rounds(local_host.folder / "search/a", [subject.identity], subject.still_has_build_of, launch)({"repeats": 1})
         return len(launches)
 
     assert [launches_after_a_round(), launches_after_a_round()] == [1, 1]

@@ -53,7 +53,8 @@ class Search(Generic[Found]):
 
     def rounds(self, subject: Subject) -> Rounds:
         launch = partial(self._launch, subject.host_name)
-        return Rounds(self.folder_of(subject.host_name), subject.identity, subject.still_has_build_of, launch)
+        identities = (subject.identity, subject.former_identity)
+        return Rounds(self.folder_of(subject.host_name), identities, subject.still_has_build_of, launch)
 
     def run(self, searches: Mapping[str, Sequence[Callable[[], Found]]]) -> list[Found]:
         """A host's searches take turns. One that stops does not stop the others."""

@@ -1,7 +1,7 @@
 """Runs a search's studies one after another, and remembers them, so that a search that is started again replays."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypedDict
@@ -60,19 +60,27 @@ class _JournalEntry(TypedDict):
 
 class Rounds:
     def __init__(
-        self, folder: Path, identity: str, is_current: Callable[[Record], bool], launch: Callable[[Variables], Ending]
+        self,
+        folder: Path,
+        identities: Sequence[str],
+        is_current: Callable[[Record], bool],
+        launch: Callable[[Variables], Ending],
     ) -> None:
-        """`is_current` says whether a run was made with what the host has now."""
+        """The first identity names new rounds, and any of them finds an old one.
+
+        `is_current` says whether a run was made with what the host has now.
+        """
         self.folder = folder
-        self.identity = identity
+        self.identities = identities
         self.is_current = is_current
         self.launch = launch
         self._journal = folder / ".rounds.json"
         self._failed: set[str] = set()
 
     def __call__(self, variables: Variables) -> Round:
-        name = digest([self.identity, variables])
         journal: dict[str, _JournalEntry] = read_json(self._journal, {})
+        names = [digest([identity, variables]) for identity in self.identities]
+        name = next((each for each in names if each in journal), names[0])
         entry = journal.get(name)
         if not entry or not self._can_replay(entry):
             began = time.monotonic()

@@ -43,9 +43,17 @@ class Subject:
     @property
     def identity(self) -> str:
         """Equal only if a round's earlier results still answer for it."""
+        return self._identity_in(self.study.unfiltered())
+
+    @property
+    def former_identity(self) -> str:
+        """An earlier release let --model and --precision into the names in its journals."""
+        return self._identity_in(self.study)
+
+    def _identity_in(self, study: Study) -> str:
         lookup = self.facts["models"][self.server.model]
         return search_identity(
-            self.study.unfiltered().fingerprint_under({self.workload_name: self.workload}),
+            study.fingerprint_under({self.workload_name: self.workload}),
             host_from_facts(self.facts).describe(),
             lookup["revision"] if lookup["error"] is None else None,
         )
