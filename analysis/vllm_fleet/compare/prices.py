@@ -1,6 +1,6 @@
 """Hourly prices by host name, from a CSV, YAML or JSON file."""
 
-import io
+import csv
 import math
 import re
 from collections.abc import Iterable, Mapping
@@ -48,7 +48,7 @@ def read_prices(path: Path) -> dict[str, float]:
             raise ValueError("the prices are in different currencies")
         if not prices:
             raise ValueError("it holds no prices")
-    except ValueError as error:
+    except (ValueError, csv.Error) as error:
         raise FleetError(f"{path}: {error}. {_HOW}") from None
     return prices
 
@@ -104,23 +104,12 @@ def _cells(content: str) -> pd.DataFrame:
     lines = ["" if line.lstrip().startswith(("#", "sep=")) else line for line in content.split("\n")]
     # Sniffers go by the first lines, which may be a title. A comma comes last, because it may be a decimal's.
     delimiter = max("\t;|,", key=lambda each: sum(each in line for line in lines))
-    width = max(line.count(delimiter) for line in lines) + 2
-    if width * len(lines) > _MAX_CELLS:
+    # pandas's own readers either refuse a space after a closing quote, or take an absent cell for an empty one.
+    rows = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+    width = max(2, *map(len, rows))
+    if width * len(rows) > _MAX_CELLS:
         raise ValueError(f"it has more than the limit of {_MAX_CELLS:,} cells")
-    table = (
-        pd.read_csv(
-            io.StringIO("\n".join(lines)),
-            sep=delimiter,
-            names=range(width),
-            dtype=object,
-            keep_default_na=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-            engine="python",  # The other one does not tell an empty cell from an absent one.
-        )
-        .map(str.strip, na_action="ignore")
-        .astype(object)
-    )
+    table = pd.DataFrame([dict(enumerate(map(str.strip, row))) for row in rows], columns=range(width), dtype=object)
     table.index += 1
     return table[table.fillna("").ne("").any(axis="columns")]
 

@@ -107,6 +107,7 @@ def test_percentiles_and_goodput_agree_with_real_vllm():
         ("p.csv", "arm1,1.25\n010,2\n"),
         ("p.csv", 'Prices, March\n\nRegion,Price per hour,Host\neu,"$1.25",arm1\n,,\neu,2,010\n'),
         ("p.csv", "sep=;\nhost;price\narm1;1,25\n010;2\n"),
+        ("p.csv", '"arm1" ,1.25\n010,"2" \n'),
         ("p.txt", "arm1\t1.25\n010\t2"),
         ("p.yml", "# on demand\narm1: 1.25\n010: 2\n"),
         ("p.json", '{\n\t"arm1": 1.25, "010": "2"}'),
