@@ -1,9 +1,14 @@
-"""Reads a vLLM server's log: why it died, and what it chose while it lived."""
+"""Reads a vLLM server's log: why it died, and what it chose while it lived.
+
+It reads the log as written, and hides secrets only in the lines that it quotes: a secret may be any word of a message.
+"""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from signal import SIGBUS, SIGILL, SIGKILL, SIGSYS, Signals
 
+from vllm_fleet.common.secrets import hide
 from vllm_fleet.contract.evidence import Evidence
 from vllm_fleet.contract.failure import Diagnosis
 
@@ -168,8 +173,14 @@ _DEATHS = (
 )
 
 
-def diagnose(log_text: str, *, signal: int | None = None, oom_killed: bool = False) -> Diagnosis:
+def diagnose(
+    log_text: str, secrets: Sequence[str] = (), *, signal: int | None = None, oom_killed: bool = False
+) -> Diagnosis:
     """Why a server died or never became ready."""
+
+    def finding(cause: str, remedy: str, lines: list[str]) -> Diagnosis:
+        return {"cause": cause, "remedy": remedy, "log_lines": _quoted(lines, secrets, _MAX_LINES)}
+
     entries = _entries(log_text)
     # A warning is something that the server survived, but for this one, which kills it later.
     extension = [text for _, text in entries if re.search(_EXTENSION_FAILED, text)]
@@ -182,31 +193,31 @@ def diagnose(log_text: str, *, signal: int | None = None, oom_killed: bool = Fal
     for death in (_OUT_OF_MEMORY,) if oom_killed else _DEATHS:
         pattern = re.compile(death.pattern, re.IGNORECASE)
         if evidence := list(filter(pattern.search, lines)):
-            return _finding(death.cause, death.remedy, extension + evidence)
+            return finding(death.cause, death.remedy, extension + evidence)
         if oom_killed or (fatal_signal and fatal_signal == death.signal):
-            return _finding(death.cause, death.remedy, context)
+            return finding(death.cause, death.remedy, context)
     if errors and not first_errors:
         # vLLM does not log the exit status of a worker that dies as it starts.
         cause = "One of the server's processes died without an error, most often for want of memory or an instruction."
-        return _finding(cause, f"See `journalctl -k` for an OOM kill or an invalid opcode. {_LESS_MEMORY}", context)
+        return finding(cause, f"See `journalctl -k` for an OOM kill or an invalid opcode. {_LESS_MEMORY}", context)
     if errors:
-        cause = f"The server failed with {context[0]}"
+        cause = f"The server failed with {_quoted(context, secrets, 1)[0]}"
     elif signal:
         cause = f"The server was ended by signal {signal}, with no error in its log."
     else:
         cause = "The server stopped or hung, with no error in its log."
-    return _finding(cause, "Read the whole server log, and try again with the settings on auto.", context)
+    return finding(cause, "Read the whole server log, and try again with the settings on auto.", context)
 
 
-def notable_lines(log_text: str) -> Evidence:
+def notable_lines(log_text: str, secrets: Sequence[str] = ()) -> Evidence:
     """What a server that ran says about its kernels, its cache and its troubles."""
     entries = _entries(log_text)
     lines = [text for _, text in entries]
     capacity = re.search(r"KV cache size: (\d[\d,]*) tokens", log_text)
     warnings = [text for level, text in entries if level == "WARNING" or re.search(_NUMA_DENIED, text)]
     return {
-        "kernels": _distinct([line for line in lines if _KERNEL.search(line)], _MAX_WARNINGS),
-        "warnings": _distinct(warnings, _MAX_WARNINGS),
+        "kernels": _quoted([line for line in lines if _KERNEL.search(line)], secrets, _MAX_WARNINGS),
+        "warnings": _quoted(warnings, secrets, _MAX_WARNINGS),
         "kv_cache_tokens": int(capacity[1].replace(",", "")) if capacity else None,
         "numa_denied": re.search(_NUMA_DENIED, log_text) is not None,
         "extension_failed": re.search(_EXTENSION_FAILED, log_text) is not None,
@@ -219,13 +230,11 @@ def _entries(log_text: str) -> list[tuple[str | None, str]]:
     for line in _COLOUR.sub("", log_text).splitlines():
         prefix = _PREFIX.match(line)
         if prefix and (text := line[prefix.end() :].strip()):
-            entries.append((prefix["level"], text[:_MAX_LINE_LENGTH]))
+            entries.append((prefix["level"], text))
     return entries
 
 
-def _distinct(lines: list[str], limit: int) -> list[str]:
-    return list(dict.fromkeys(lines))[:limit]
-
-
-def _finding(cause: str, remedy: str, lines: list[str]) -> Diagnosis:
-    return {"cause": cause, "remedy": remedy, "log_lines": _distinct(lines, _MAX_LINES)}
+def _quoted(lines: list[str], secrets: Sequence[str], limit: int) -> list[str]:
+    """The first few that differ. Each is cut after its secrets are hidden, or half of one could stay."""
+    shown = (hide(line, secrets)[:_MAX_LINE_LENGTH] for line in lines)
+    return list(dict.fromkeys(shown))[:limit]

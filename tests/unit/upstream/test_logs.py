@@ -101,6 +101,18 @@ def test_a_failed_extension_shows_the_warning_that_explains_it():
     assert notable_lines(log)["extension_failed"]
 
 
+def test_a_secret_that_is_a_word_of_a_message_hides_no_finding():
+    log = "WARNING 01-02 03:04:05 [a.py:1] Failed to import from vllm._C\nRuntimeError: vllm is out of memory: Killed"
+    found = notable_lines(log, ["vllm"])
+    assert found["extension_failed"]
+    assert found["warnings"] == ["Failed to import from <hidden>._C"]
+    assert diagnose(log, ["memory"])["cause"] == "The server ran out of memory."
+
+
+def test_a_long_line_is_cut_after_its_secret_is_hidden():
+    assert "hunt" not in str(diagnose("RuntimeError: " + "x" * 480 + "hunter22hunter22", ["hunter22hunter22"]))
+
+
 def test_notable_lines_of_a_healthy_log():
     found = notable_lines(HEALTHY)
     assert found["kernels"] == [found["warnings"][1], "Using CPUUnquantizedExperts MoE backend"]

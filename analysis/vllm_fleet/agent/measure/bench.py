@@ -27,7 +27,6 @@ from vllm_fleet.contract.plan import PlannedPoint, StudyPlan, SubsetInfo
 from vllm_fleet.contract.record import OpenRecord
 from vllm_fleet.identity import fingerprint_at_url
 from vllm_fleet.kinds.base import CheckKind, ClientKind, ResultJson, ServerKind
-from vllm_fleet.upstream.logs import notable_lines
 
 _CLIENT_LOG_BYTES = 2**20
 
@@ -99,7 +98,7 @@ class Bench:
         if server.supervisor:
             measured_seconds = number((self._parsed_result() or {}).get(DURATION))
             record["evidence"].update(snapshots.between(before, after, measured_seconds))
-            record["evidence"].update(notable_lines(server.log()))
+            record["evidence"].update(server.evidence_in_log())
         else:
             record["evidence"].update(snapshots.counted_between(before, after))
         record["evidence"]["explained_cache_hits"] = _own_cache_hits(run.point, server.template_tokens)
@@ -111,7 +110,7 @@ class Bench:
         if self._result is None:
             raise engine.death()
         record["server"]["start_id"] = engine.start_id
-        record["evidence"].update(notable_lines(engine.log()))
+        record["evidence"].update(engine.evidence_in_log())
 
     def _with_questions(self, kind: CheckKind, run: ScheduledRun, record: OpenRecord) -> None:
         server = self._ready_server(kind, run, record)

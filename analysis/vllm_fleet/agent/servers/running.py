@@ -8,9 +8,10 @@ from vllm_fleet.agent.servers.endpoint import Endpoint
 from vllm_fleet.agent.servers.supervisors import Supervisor
 from vllm_fleet.agent.system import procfs
 from vllm_fleet.common.secrets import hide
+from vllm_fleet.contract.evidence import Evidence
 from vllm_fleet.contract.failure import RunFailed, ServerDown, last_lines
 from vllm_fleet.kinds.base import ServerKind
-from vllm_fleet.upstream.logs import diagnose
+from vllm_fleet.upstream.logs import diagnose, notable_lines
 
 _POLL_SECONDS = 0.25
 
@@ -71,15 +72,21 @@ class RunningServer:
     def death(self) -> ServerDown:
         oom_killed = procfs.vm_counters().get("oom_kill", 0) > self._oom_kills
         signal = self.supervisor.fatal_signal() if self.supervisor else None
-        return ServerDown(**diagnose(self.log(), signal=signal, oom_killed=oom_killed))
+        return ServerDown(**diagnose(self._raw_log(), self._hidden, signal=signal, oom_killed=oom_killed))
 
     def log(self) -> str:
-        return hide(self.supervisor.log(), self._hidden) if self.supervisor else ""
+        return hide(self._raw_log(), self._hidden)
+
+    def evidence_in_log(self) -> Evidence:
+        return notable_lines(self._raw_log(), self._hidden)
 
     def refusal(self, request: str, status: int, text: str) -> RunFailed:
         cause = f"The server's first {request} failed ({status or 'no reply'}: {text[:300]})."
         if not self.supervisor:
             return RunFailed(cause, "Check fleet_url, fleet_api_key and the model's served_name.")
-        found = diagnose(f"{self.log()}\n{text}")
+        found = diagnose(f"{self._raw_log()}\n{text}", self._hidden)
         template = "Give a model without a chat template one, with --chat-template in fleet_extra_args."
         return RunFailed(cause, template if "chat template" in text else found["remedy"], found["log_lines"])
+
+    def _raw_log(self) -> str:
+        return self.supervisor.log() if self.supervisor else ""
