@@ -15,6 +15,7 @@ from vllm_fleet.common.files import json_bytes, read_if_present, read_json, writ
 from vllm_fleet.common.hashing import digest
 from vllm_fleet.common.hostpaths import UNITS, HostPaths
 from vllm_fleet.common.quoting import environment_lines
+from vllm_fleet.common.secrets import secrets_in_variables
 from vllm_fleet.contract.agent_commands import Changed, ServeRequest
 from vllm_fleet.contract.failure import RunFailed
 from vllm_fleet.contract.host_secrets import NO_SERVER_SECRETS, HostSecrets
@@ -99,12 +100,18 @@ def _staged(paths: HostPaths, fingerprint: str) -> list[ServedServer]:
                 on_network=plan["on_network"],
                 timeout=plan["timeouts"]["start"],
                 kind=server["kind"],
-                hidden=secrets["hidden"],
+                hidden=secrets_of_server(secrets, env_text),
             )
         )
     # Another controller writes its plan before its units, so this shows that the units just read were ours.
     _require_ours(read_json(paths.serving_plan), secrets, fingerprint)
     return services
+
+
+def secrets_of_server(secrets: HostSecrets, env_text: str) -> list[str]:
+    """Those that a server's log may show. The ones for downloads must not be copied into proven.json."""
+    for_downloads = {secrets["hf_token"], *secrets_in_variables(secrets["download_env"])}
+    return [secret for secret in secrets["hidden"] if secret not in for_downloads or secret in env_text]
 
 
 def _require_ours(plan: ServingPlan, secrets: HostSecrets, fingerprint: str) -> None:

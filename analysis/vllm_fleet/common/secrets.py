@@ -8,39 +8,75 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from urllib.parse import unquote
 
+from vllm_fleet.common.hashing import digest
+
 MASK = "<hidden>"
 
-_SECRET_WORD = re.compile(
+# These have no other meaning, so even a number under one of them is a secret.
+_SURE_WORD = re.compile(
     r"\w*(secrets?|passwords?|passwd|passphrase|credentials?|authorization|cookies?|connectionstring)"
-    r"|(hf|api|access|auth|bearer|refresh|session)?token"
-    r"|(api|access|account|private|secret)?keys?|auth|bearer|headers?|pass|pwd|pat|dsn|sas|sig|signature"
 )
+_LIKELY_WORD = re.compile(
+    r"(?!tiktoken)\w*token|(api|access|auth)tokens|(\w*(api|access|account|private|secret))?keys?"
+    r"|auth|bearer|headers?|pass|pwd|pat|dsn|sas|sig|signature"
+)
+_TWO_WORDS = re.compile(r"(connection(?=.string)|(?:api|access|auth)(?=.tokens))[\W_]")
+_CREDENTIAL = re.compile(r"(^|[_-])(token|api[_-]?key|secret|password|authorization|header|access_key)$", re.IGNORECASE)
 _NAMES_A_PLACE = ("file", "path", "dir")
-_SWITCHES = ("", "0", "1", "true", "false", "null", "none")
+_SWITCHES = ("", "0", "1", "true", "false", "on", "off", "yes", "no", "null", "none")
 _NUMBER = re.compile(r"-?[0-9.]+[kKmMgG]?")
-_LOGIN = re.compile(r"""://([^\s/"']+)@|(?<![^\s=,"'])([^\s/:@=,"']+:[^\s/"']+)@(?!sha256:)""")
-_PAIR = re.compile(r"""(?<![\w.-])(?=([\w.-]+)(?:=|["']?: ?)["']?([^"'&,;{}]{1,4096}))""")
+_URL_LOGIN = re.compile(r"://([^/@]+)@")
+_LOGINS = (
+    re.compile(r'://([^\s/"]+)@'),
+    re.compile(r'://([^\s/:"]*:[^\s@"]{1,256})@(?!sha256:)'),  # People leave a password's slash unescaped.
+    re.compile(r"""(?<![^\s=,"'])([^\s/:@=,"']+:[^\s/"]+)@(?!sha256:)"""),
+)
+_PAIRS = (
+    re.compile(r"^([\w.-]+)=(.+)"),  # As after `docker run -e`, where all the rest is the value.
+    re.compile(r"""(?<![\w.-])(?=([\w.-]+)=["']?([^"'&,;{}]{1,4096}))"""),
+    # After a slash, a colon parts paths or comes before a port.
+    re.compile(r"""(?<![\w./-])(?=([\w.-]+)["']?: ?["']?([^"'&,;{}]{1,4096}))"""),
+)
 # Anything shorter would garble a log, and protects nothing.
 _SHORTEST_IN_LOGS = 4
+# Enough to tell a few values apart, and too few to confirm a guess.
+_TAG_DIGITS = 4
 
 
 def is_secret(name: str, value: str) -> bool:
     """Whether the whole of the value under this variable, flag or key is a secret."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
-    words = re.findall(r"[a-z]+", re.sub(r"connection[\W_]string", "connectionstring", spaced))
+    words = re.findall(r"[a-z]+", _TWO_WORDS.sub(r"\1", spaced))
     if not words or words[-1] in _NAMES_A_PLACE or value.lower() in _SWITCHES:
         return False
+    if any(map(_SURE_WORD.fullmatch, words)):
+        return True
     if _NUMBER.fullmatch(value):
         # HF_TOKEN_2 names a secret, but --long-prefill-token-threshold and num_key_value_heads count things.
-        return bool(_SECRET_WORD.fullmatch(words[-1]))
-    return any(_SECRET_WORD.fullmatch(word) for word in words)
+        return bool(_LIKELY_WORD.fullmatch(words[-1]))
+    return any(map(_LIKELY_WORD.fullmatch, words))
+
+
+def is_credential(name: str) -> bool:
+    """Whether the name shows that its value is no setting, so that runs which differ only in it are repeats."""
+    return bool(_CREDENTIAL.search(name))
+
+
+def has_url_login(value: str) -> bool:
+    return bool(_URL_LOGIN.search(value))
 
 
 def secrets_in(name: str, value: str) -> list[str]:
     """Every secret in a value, in each spelling that a log may show: all of it, a login, or part of some JSON."""
     found = set()
     for secret in _find(name, value):
-        found |= {secret, unquote(secret), json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1]}
+        found |= {
+            secret,
+            secret.strip(),
+            unquote(secret),
+            json.dumps(secret)[1:-1],
+            json.dumps(secret, ensure_ascii=False)[1:-1],
+        }
         found.add(secret.rpartition(" ")[2])  # A log may show a token without its "Bearer".
     return sorted(secret for secret in found if secret and MASK not in secret)
 
@@ -49,6 +85,14 @@ def conceal(name: str, value: str) -> str:
     """The value as a plan or a result may show it."""
     concealed = _masked(value, secrets_in(name, value))
     return MASK if secrets_in(name, concealed) else concealed  # JSON can spell a secret in ways that we do not.
+
+
+def conceal_distinctly(name: str, value: str) -> str:
+    """For what tells another tool's runs apart: a setting that was hidden for nothing must not make them repeats."""
+    concealed = conceal(name, value)
+    if concealed == value or is_credential(name):
+        return concealed
+    return f"{concealed} #{digest(value)[:_TAG_DIGITS]}"
 
 
 def conceal_variables(variables: Mapping[str, str]) -> dict[str, str]:
@@ -80,7 +124,12 @@ def reveal_words(concealed: Iterable[str], secret_words: Iterable[str]) -> list[
 
 
 def reveal_variables(concealed: Mapping[str, str], secret_variables: Mapping[str, str]) -> dict[str, str]:
-    return {name: secret_variables.get(name, value) if MASK in value else value for name, value in concealed.items()}
+    """A plan may have added to a concealed value, as it does to a list of paths, and that part stays."""
+    revealed = dict(concealed)
+    for name in concealed.keys() & secret_variables.keys():
+        secret = secret_variables[name]
+        revealed[name] = concealed[name].replace(conceal(name, secret), secret, 1)
+    return revealed
 
 
 def word_variable(number: int) -> str:
@@ -96,6 +145,8 @@ def _masked(text: str, secrets: list[str]) -> str:
 
 
 def _find(name: str, value: str) -> Iterator[str]:
+    if is_secret(name, value):
+        yield value
     if value.lstrip().startswith(("{", "[")):
         try:
             parts = list(_json_parts(name, json.loads(value)))
@@ -105,24 +156,26 @@ def _find(name: str, value: str) -> Iterator[str]:
             for key, text in parts:
                 yield from _find(key, text)
             return
-    if is_secret(name, value):
-        yield value
-    for match in _LOGIN.finditer(value):
-        login = match[1] or match[2]
-        yield login
-        yield login.partition(":")[2]
-    for key, text in _PAIR.findall(value):
-        if is_secret(key, text.strip()):
-            yield text.strip()
+    for pattern in _LOGINS:
+        for login in pattern.findall(value):
+            yield login
+            yield login.partition(":")[2]
+    for pattern in _PAIRS:
+        for key, text in pattern.findall(value):
+            if is_secret(key, text.strip()):
+                yield text.strip()
 
 
 def _json_parts(name: str, document: object) -> Iterator[tuple[str, str]]:
-    """Each single value, named by all the keys that lead to it."""
+    """Each single value, named by all the keys that lead to it, and in a list by the flag before it."""
     if isinstance(document, dict):
         for key, value in document.items():
             yield from _json_parts(f"{name}.{key}", value)
     elif isinstance(document, list):
-        for item in document:
-            yield from _json_parts(name, item)
+        for before, item in zip(["", *document], document, strict=False):
+            if re.fullmatch(r"--[\w.-]+", str(before)) and not str(item).startswith("--"):
+                yield from _json_parts(f"{name}.{before}", item)
+            else:
+                yield from _json_parts(name, item)
     else:
         yield name, document if isinstance(document, str) else json.dumps(document)

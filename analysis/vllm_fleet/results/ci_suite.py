@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from vllm_fleet.common.errors import FleetError
+from vllm_fleet.common.secrets import conceal_distinctly
 from vllm_fleet.common.text import read_text
 from vllm_fleet.common.values import count, dig, number, text
 from vllm_fleet.contract import metrics
@@ -47,8 +48,8 @@ def add_commands(run: Run, commands_path: Path) -> None:
         server, client = (_words(dig(commands, f"{side}_command")) for side in ("server", "client"))
     except ValueError as error:
         raise UnreadableError(f"its command cannot be split into words ({error})") from None
-    run.server_command = shlex.join(server) or None
-    run.client_command = shlex.join(client) or None
+    run.server_command = shlex.join(flags.conceal_command(server)) or None
+    run.client_command = shlex.join(flags.conceal_command(client)) or None
     settings = _options(server)
     request = _options(client)
     run.facts = {"test": _LOAD_IN_NAME.sub("", run.path.stem), **run.facts, **settings}
@@ -118,14 +119,13 @@ def import_summary_row(path: Path, row: ResultJson) -> Run:
 
 
 def _words(command: object) -> list[str]:
-    """The command's words, without its secrets."""
-    return flags.conceal_command(shlex.split(command)) if isinstance(command, str) else []
+    return shlex.split(command) if isinstance(command, str) else []
 
 
 def _options(words: list[str]) -> dict[str, str]:
-    """Its variables and flags, but for those that only say where it ran."""
+    """Its variables and flags, without their secrets, and but for those that only say where it ran."""
     options = flags.leading_variables(words)
     for flag in flags.parse_flags(words):
         if flag.name not in (flags.MODEL, flags.PORT, flags.HOST):
             options[flags.key_for(flag)] = flag.value if flag.values else "true"
-    return options
+    return {name: conceal_distinctly(name, value) for name, value in options.items()}

@@ -3,7 +3,7 @@
 import statistics
 from pathlib import Path
 
-from vllm_fleet.common.secrets import conceal
+from vllm_fleet.common.secrets import conceal_distinctly
 from vllm_fleet.common.values import count, dig, number, text
 from vllm_fleet.contract import metrics
 from vllm_fleet.kinds.base import Figures, Ordered, ResultJson
@@ -51,7 +51,7 @@ def _run(path: Path, benchmark: ResultJson, arguments: object) -> Run:
     )
     name_model(run, text(model))
     data = text(dig(benchmark, "request_loader", "data") or dig(arguments, "data") or None)
-    run.workload = MeasuredWorkload((("data", conceal("data", data)),) if data else ())
+    run.workload = MeasuredWorkload((("data", conceal_distinctly("data", data)),) if data else ())
     run.sample = content_id(run)
     check_complete(run, Ordered())
     return run

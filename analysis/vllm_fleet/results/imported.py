@@ -4,7 +4,7 @@ import hashlib
 import re
 from pathlib import Path
 
-from vllm_fleet.common.secrets import conceal, is_secret
+from vllm_fleet.common.secrets import conceal_distinctly, is_credential
 from vllm_fleet.common.values import count, number, text
 from vllm_fleet.contract.metrics import (
     BATCH_MEAN,
@@ -100,13 +100,13 @@ def _metadata(document: ResultJson) -> dict[str, str]:
     """--metadata gives strings; a sweep adds its overrides with their own types. Other numbers are measurements."""
     from_sweep = "run_number" in document
     facts = {
-        key: conceal(key, words)
+        key: conceal_distinctly(key, words)
         for key, value in document.items()
         if (isinstance(value, str) or (from_sweep and isinstance(value, int | float | dict)))
         and not (key in _HEADER or key in WORKLOAD_KEYS or metric_under(key))
         and not key.startswith(("spec_decode_", "probe_", "ramp_up_", "diffusion_", "run_number"))
         and (words := text(value))
-        and not is_secret(key, words)
+        and not is_credential(key)
     }
     if facts.get("tokenizer_id") == document.get("model_id"):
         facts.pop("tokenizer_id", None)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from math import ceil
 
+from vllm_fleet.common.secrets import conceal
 from vllm_fleet.plan.sized_servers import demand_of
 from vllm_fleet.search.subject import Subject
 from vllm_fleet.sizing.binding import listed_ranks
@@ -72,10 +73,11 @@ def behaviour(subject: Subject, settings: Settings, layout: Layout) -> str:
     return json.dumps(settings.model_dump() | effective, sort_keys=True)
 
 
-def describe_value(value: object) -> str:
+def describe_value(name: str, value: object) -> str:
+    """A knob's value as a trial shows it. Each part is concealed alone, while its name and its end are still known."""
     if isinstance(value, dict):
-        return ", ".join(f"{key}={describe_value(each)}" for key, each in value.items())
-    return value if isinstance(value, str) else json.dumps(value)
+        return ", ".join(f"{key}={describe_value(f'{name}.{key}', each)}" for key, each in value.items())
+    return conceal(name, value if isinstance(value, str) else json.dumps(value))
 
 
 def _layouts(subject: Subject, reserved_a_rank: int) -> list[dict[str, object]]:

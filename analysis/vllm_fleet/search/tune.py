@@ -90,7 +90,7 @@ class Tuner:
         """Try its values. True if that settles it."""
         first = len(self.trials)
         for value in values_of(knob, self.subject, self._best):
-            self._try(knob, describe_value(value), turn(self._best, knob, value))
+            self._try(knob, describe_value(knob, value), turn(self._best, knob, value))
         tried = [trial for trial in self.trials[first:] if trial.variant]
         return bool(tried) and not any(trial.gain and 1 / _DECISIVE < trial.gain < _DECISIVE for trial in tried)
 

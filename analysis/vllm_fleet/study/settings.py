@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from vllm_fleet.common.cpulists import parse_cpu_list
-from vllm_fleet.common.secrets import conceal_variables, secrets_in
+from vllm_fleet.common.secrets import conceal_variables, has_url_login
 from vllm_fleet.study.types import Auto, Count, CountOrZero, Environment, Strict, Text, matching
 from vllm_fleet.upstream import flags
 
@@ -55,7 +55,7 @@ def _binding(text: str) -> str:
 def no_misplaced_secrets(env: dict[str, str]) -> dict[str, str]:
     for name, value in env.items():
         _refuse_misplaced_secret(name)
-        if name.lower().endswith("_proxy") and secrets_in(name, value):
+        if name.lower().endswith("_proxy") and has_url_login(value):
             raise ValueError(f"{name} holds a password, and servers download nothing: use fleet_proxy")
     return env
 
