@@ -62,9 +62,9 @@ def read_suite(source: str) -> Suite:
     settings = [_settings(test, suite.warnings) for test in tests]
     # What all tests share is an ordinary variable, which the user's own can replace.
     common = {key: value for key, value in settings[0].items() if all(each.get(key) == value for each in settings)}
-    models: dict[str, Any] = {}
-    variants: dict[str, Any] = {}
-    workloads: dict[str, Any] = {}
+    models: dict[str, dict[str, object]] = {}
+    variants: dict[str, dict[str, object]] = {}
+    workloads: dict[str, dict[str, object]] = {}
     servers: dict[str, list[str]] = {}
     for test, own in zip(tests, settings, strict=True):
         model_id = str(test.server_parameters["model"])
