@@ -68,6 +68,8 @@ def run_identity(run: RunDescription) -> RunIdentity:
         client = {"version": run["client"]["version"], "contents": run["client"].get("contents_hash")}
     # A key that a later release adds is absent from older records, which is the same as unused.
     workload = {name: value for name, value in run["workload"].items() if value}
+    if "slice" in run:
+        workload["slice"] = (run["slice"]["number"], run["slice"]["drawn_from"])
     return RunIdentity(
         ServerIdentity(hardware, _build_contents(run), run["model"], _settings(run), server["variant"], restart),
         workload,
@@ -89,7 +91,7 @@ def describe_run(
     unit = plan["units"].get(point["unit"])
     client_build = plan["builds"][plan["client_build"]]
     has_client = isinstance(KINDS[point["workload"]["kind"]], ClientKind)
-    return {
+    described: RunDescription = {
         "host": plan["host"].copy(),
         "build": _describe_build(plan, server),
         "model": _describe_model(plan, server),
@@ -120,6 +122,9 @@ def describe_run(
         "load": point["load"],
         "repeat": repeat,
     }
+    if "slice" in point:
+        described["slice"] = point["slice"]
+    return described
 
 
 def hash_concealed(plan: StudyPlan, secrets: Mapping[str, ServerSecrets]) -> dict[str, str]:

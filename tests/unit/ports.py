@@ -4,7 +4,8 @@ import socket
 from collections import deque
 
 # Below those that the kernel gives to outgoing connections, one of which could take a port before its server does.
-_PORTS = range(12_000, 16_000)
+# They are ten apart, so that the spare ports of a study, 71 to 79 above its own, are no other test's.
+_PORTS = range(12_000, 16_000, 10)
 _MOST_HELD = 16
 _held = deque()
 

@@ -11,6 +11,7 @@ from vllm_fleet.contract.action_results import Preflight, PreflightState
 from vllm_fleet.contract.plan import OwnServer, ServerAtUrl, SkippedServer, StudyAssessment, StudyPlan
 from vllm_fleet.contract.run_record import HostRecord, ServerSettings
 from vllm_fleet.contract.speed_estimates import Budget, Interval
+from vllm_fleet.contract.starts import is_later_slice
 from vllm_fleet.control.progress_text import skipped_lines
 from vllm_fleet.kinds import KINDS
 from vllm_fleet.kinds.base import ClientKind, EngineKind
@@ -123,7 +124,7 @@ def _time(hours: Interval) -> str:
 def _server_view(server: OwnServer | ServerAtUrl, plan: StudyPlan) -> ServerView:
     clients = []
     offline = []
-    for point in (point for point in plan["points"] if point["server"] == server["name"]):
+    for point in (point for point in plan["points"] if point["server"] == server["name"] and not is_later_slice(point)):
         kind = KINDS[point["workload"]["kind"]]
         if isinstance(kind, ClientKind) and point["argv"]:
             clients.append(point["argv"])

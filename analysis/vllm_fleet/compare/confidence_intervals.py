@@ -1,8 +1,8 @@
-"""Welch's t intervals on the logs of run values, shown as ratios. docs/statistics.md has the method."""
+"""t intervals on the logs of run values, paired or Welch's, shown as ratios. docs/statistics.md has the method."""
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from scipy.special import ndtri, stdtr, stdtrit
@@ -25,6 +25,7 @@ class Ratio:
     error: float | None  # The standard error of `log`. None unless each side has two samples.
     freedom: float  # Degrees of freedom.
     repeats: int  # The fewest on either side.
+    margin: float = 0  # A share by which the sides may differ for a cause that no repeat shows. It widens the interval.
 
     @property
     def value(self) -> float:
@@ -38,7 +39,7 @@ class Ratio:
         """The confidence interval that leaves `alpha` in each tail."""
         if self.error is None:
             return None
-        half = min(stdtrit(self.freedom, 1 - alpha) * self.error, _WIDEST)
+        half = min(math.hypot(stdtrit(self.freedom, 1 - alpha) * self.error, math.log1p(self.margin)), _WIDEST)
         return math.exp(self.log - half), math.exp(min(self.log + half, 700))
 
     @property
@@ -55,7 +56,10 @@ class Ratio:
         return {"ratio": self.value, "low": low, "high": high}
 
     def times(self, factor: float) -> "Ratio":
-        return Ratio(self.log + math.log(factor), self.error, self.freedom, self.repeats)
+        return replace(self, log=self.log + math.log(factor))
+
+    def with_margin(self, margin: float) -> "Ratio":
+        return replace(self, margin=margin) if margin != self.margin else self
 
     def p_value(self, excess: float) -> float:
         """The p-value of a one-sided t test that the log ratio, which is `excess` beyond a limit, is truly so."""
@@ -76,10 +80,19 @@ class Ratio:
 def ratio(baseline: Sequence[Samples], candidate: Sequence[Samples]) -> Ratio:
     """The ratio at one load point, or its geometric mean over several. Each side has one item for each point."""
     log = sum(mean(new) - mean(old) for old, new in zip(baseline, candidate, strict=True)) / len(baseline)
-    repeats = min(map(len, [*baseline, *candidate]))
+    return _with_error(log, baseline, candidate)
+
+
+def paired_ratio(differences: Sequence[Samples]) -> Ratio:
+    """The same from pairs. There is one item for each load point, with the log ratio of each pair of starts."""
+    return _with_error(sum(map(mean, differences)) / len(differences), differences)
+
+
+def _with_error(log: float, *independent: Sequence[Samples]) -> Ratio:
+    repeats = min(len(samples) for points in independent for samples in points)
     if repeats < 2:
         return Ratio(log, None, 0, repeats)
-    terms = _variance_terms(baseline) + _variance_terms(candidate)
+    terms = [term for points in independent for term in _variance_terms(points)]
     variance = sum(term for term, _ in terms)
     if variance < 1e-24:
         return Ratio(log, 0.0, repeats - 1, repeats)

@@ -10,6 +10,7 @@ from vllm_fleet.compare.confidence_intervals import ALPHA, Ratio, is_narrow
 from vllm_fleet.compare.groups.label_repeats import Labels
 from vllm_fleet.compare.groups.pairs import Pair
 from vllm_fleet.compare.groups.series import Group, Series
+from vllm_fleet.compare.groups.turns import MARGIN
 from vllm_fleet.results.measurement import Load
 from vllm_fleet.results.run_times import time_span
 
@@ -39,7 +40,7 @@ class HistoryEntry:
             return None
         if self.ratio is None:
             return "not comparable"
-        if is_narrow(self.interval):
+        if is_narrow(self.ratio.with_margin(0).interval):
             return "within 5%"
         if self.interval and self.interval[0] > 1:
             return "faster"
@@ -89,7 +90,7 @@ def _are_apart(old: Series, new: Series, spans: dict[Series, _Span]) -> bool:
 def _entries(group: Group, measured: list[Series], spans: dict[Series, _Span]) -> list[HistoryEntry]:
     entries = [HistoryEntry(measured[0], date=spans[measured[0]][0])]
     for old, new in pairwise(measured):
-        pair = Pair(group, old, new)
+        pair = Pair(group, old, new, margin=MARGIN)
         ratio = pair.over(group.kind.lead, pair.like_loads)
         interval = ratio.interval_at(ALPHA / (len(measured) - 1)) if ratio else None
         entries.append(HistoryEntry(new, date=spans[new][0], pair=pair, ratio=ratio, interval=interval))

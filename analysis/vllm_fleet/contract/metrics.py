@@ -36,6 +36,10 @@ class Metric(str):
         return self.heading.removesuffix(f" {self.unit}")
 
     @property
+    def is_far_tail(self) -> bool:
+        return self.startswith("p99_")
+
+    @property
     def counted(self) -> str:
         """What a speed counts, such as output tokens."""
         return self.unit.removesuffix("/s")

@@ -13,7 +13,7 @@ from vllm_fleet.common.hostpaths import PathNames
 from vllm_fleet.contract.build_questions import BuildQuestion
 from vllm_fleet.contract.prompt_subsets import SubsetPlan
 from vllm_fleet.contract.rollout_and_status import KeyName
-from vllm_fleet.contract.run_record import Hardware, HostRecord, LoadPoint, ServerSettings, WorkloadRecord
+from vllm_fleet.contract.run_record import Hardware, HostRecord, LoadPoint, ServerSettings, Slice, WorkloadRecord
 from vllm_fleet.contract.speed_estimates import Budget, Expected, ServerShape
 from vllm_fleet.contract.typing_compat import NotRequired
 
@@ -145,6 +145,7 @@ class Unit(TypedDict):
     argv: list[str]
     env: dict[str, str]
     container: Container | None
+    suffix: NotRequired[str]  # Of a measured one's log and secrets, which keeps them apart from a rival's.
 
 
 class CheckText(TypedDict):
@@ -153,7 +154,7 @@ class CheckText(TypedDict):
 
 
 class PlannedPoint(TypedDict):
-    """A server under one workload at one load."""
+    """A server under one workload at one load, or one slice of that."""
 
     server: str
     unit: str
@@ -164,6 +165,7 @@ class PlannedPoint(TypedDict):
     warmup_argv: NotRequired[list[str] | None]  # With a client.
     chance_cache_hits: NotRequired[int]  # With a client: those that random prompts can cause by themselves.
     text: NotRequired[CheckText]  # For a check.
+    slice: NotRequired[Slice]
 
 
 class SkippedServer(TypedDict):
@@ -209,6 +211,7 @@ class _StudyParts(Provisioning):
     points: list[PlannedPoint]
     order: list[list[int]]  # Pairs of a point's index and a repeat.
     restart: Restart
+    together: list[list[str]]  # Each list has servers that stay up side by side, and take turns.
     attempts: int
     pause_serving: bool
     shapes: dict[str, ServerShape]  # By server, for those that are ours.

@@ -71,6 +71,7 @@ class PlannedRun(TypedDict):
     workload: str
     load: LoadPoint
     repeat: int
+    slice: NotRequired[int]
     passed_over_after: NotRequired[LoadPoint]  # The lower load at which its server clearly missed the SLO.
 
 
@@ -96,7 +97,7 @@ class StudySummary(TypedDict, total=False):
 
 def planned_run(plan: SizedStudy | StudyPlan, point: PlannedPoint, repeat: int, key: str | None) -> PlannedRun:
     server = plan["servers"][point["server"]]
-    return {
+    run: PlannedRun = {
         "key": key,
         "server": point["server"],
         "model": server["model"],
@@ -106,3 +107,6 @@ def planned_run(plan: SizedStudy | StudyPlan, point: PlannedPoint, repeat: int, 
         "load": point["load"],
         "repeat": repeat,
     }
+    if "slice" in point:
+        run["slice"] = point["slice"]["number"]
+    return run

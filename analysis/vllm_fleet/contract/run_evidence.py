@@ -56,6 +56,7 @@ class Evidence(TypedDict, total=False):
     swapped_pages: int | None
     oom_kills: int | None
     agent_cores: float
+    disturbed_before_seconds: float  # For a slice: how long those just before it were disturbed without a break.
     compiled_files: int  # Those that appeared in the compile caches during the run.
 
     # From the host, as the run ended.

@@ -142,6 +142,14 @@ class LoadPoint(TypedDict):
     prompts: int
 
 
+class Slice(TypedDict):
+    """A short run that is one of several turns of a server at one load, in one start."""
+
+    number: int
+    drawn_from: int  # The prompts of a whole run.
+    together: bool  # Whether its rivals stayed up, and took their turns between its own.
+
+
 class RequestTimes(TypedDict):
     """One item for each request sent. A failed request has no output tokens, and a reply that comes whole has one."""
 
@@ -162,6 +170,7 @@ class RunDescription(TypedDict):
     workload: WorkloadRecord
     load: LoadPoint
     repeat: int
+    slice: NotRequired[Slice]
 
 
 class OpenRecord(RunDescription):

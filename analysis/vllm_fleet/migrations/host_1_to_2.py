@@ -56,6 +56,7 @@ def launched_plan(document: dict[str, Any], path: Path) -> dict[str, Any]:
     plan["weight_hashes"] = {}
     plan["os_packages"] = []
     plan["collected"] = []
+    plan["together"] = []
     plan["whole_revisions"] = {}
     plan["fingerprint"] = ""  # Unknown, because format 1 hashed the variables in another way.
     plan["paths"] = HostPaths(plan["paths"]["root"]).names()

@@ -9,6 +9,7 @@ from vllm_fleet.common.secrets import MASK, without_concealed
 from vllm_fleet.contract.build_questions import BuildQuestion, Topic
 from vllm_fleet.contract.facts import FoundModel
 from vllm_fleet.contract.plan import BuildPlan, PlannedPoint
+from vllm_fleet.contract.starts import is_later_slice
 from vllm_fleet.plan.common_parts import Software
 from vllm_fleet.plan.server_command import base_env
 from vllm_fleet.plan.sized_servers import FittedServer, compiles
@@ -39,7 +40,9 @@ class BuildQuestions:
         refused = []
         for fitted in sized.fitted:
             name = fitted.server.name
-            own = [None] if points is None else [point for point in points if point["server"] == name]
+            own: Sequence[PlannedPoint | None] = [None]
+            if points is not None:
+                own = [point for point in points if point["server"] == name and not is_later_slice(point)]
             by_point = [list(self._refusals(self._about(fitted, point))) for point in own]
             reasons = list(dict.fromkeys(reason for each in by_point for reason in each))
             if all(by_point):

@@ -20,7 +20,7 @@ from vllm_fleet.plan.missing_from_host import missing_from_host
 from vllm_fleet.plan.request_lengths import RequestLengths
 from vllm_fleet.plan.selected_servers import conflict_with, current_layout, is_named, with_current_addresses
 from vllm_fleet.plan.server_command import with_preloads
-from vllm_fleet.plan.sized_servers import FittedServer, SizedServers, size_servers
+from vllm_fleet.plan.sized_servers import FittedServer, SizedServers, shared_spare, size_servers
 from vllm_fleet.plan.subsets import SubsetPlanner
 from vllm_fleet.plan.units import unit_to_serve
 from vllm_fleet.sizing.colocated_servers import memory_sum_problems, share_cores
@@ -93,7 +93,9 @@ def _size_shares(study: Study, host: Host, facts: HostFacts, lengths: RequestLen
     shares = share_cores(host, {server.name: server.settings for server in servers}, cores, pooling)
     placed = [(known[name], shares[name]) for name in served_ports(study)]
     sharing = [(server, shares[server.name]) for server in servers]
-    sized = size_servers(study, placed, facts, lengths, check_free=False, sharing=sharing)
+    sized = size_servers(
+        study, placed, facts, lengths, check_free=False, spares=shared_spare(study, sharing, facts, lengths)
+    )
     if any(share != host for share in shares.values()):
         sized.warn("A server has only part of this host, so a study of the whole host overstates it.")
     for first, second in combinations(pooling, 2):

@@ -9,6 +9,7 @@ from vllm_fleet.common.hostpaths import HostPaths, subset_marker
 from vllm_fleet.contract.facts import HostFacts, Installed, Proof
 from vllm_fleet.contract.plan import OwnServer, ServerAtUrl, SizedStudy, StudyAssessment, StudyPlan, Unit
 from vllm_fleet.contract.run_record import Hardware, HostRecord
+from vllm_fleet.contract.starts import team_of
 from vllm_fleet.kinds import KINDS
 from vllm_fleet.kinds.base import ServerKind
 from vllm_fleet.plan.build_questions import BuildQuestions
@@ -18,9 +19,11 @@ from vllm_fleet.plan.installs import installed_builds
 from vllm_fleet.plan.load_points import PointPlanner
 from vllm_fleet.plan.missing_from_host import missing_from_host
 from vllm_fleet.plan.request_lengths import RequestLengths
+from vllm_fleet.plan.rivals import spare_of_rivals, teams_of
 from vllm_fleet.plan.run_order import blocks_of, run_order
 from vllm_fleet.plan.server_command import base_env, with_preloads
 from vllm_fleet.plan.sized_servers import size_servers
+from vllm_fleet.plan.slices import in_slices
 from vllm_fleet.plan.slo_miss_thresholds import clear_misses
 from vllm_fleet.plan.subsets import SubsetPlanner, tokenizer_model
 from vllm_fleet.plan.time_estimates import TimeEstimates
@@ -40,22 +43,22 @@ _IS_SERVING = (
 
 
 def study_ports(study: Study) -> list[int]:
-    """fleet_port, and those that measured servers may take in its place."""
+    """fleet_port, and those that measured servers may take in its place or beside it."""
     if study.url:
         return []
     direction = 1 if study.port + _SPARE_PORT_OFFSETS[-1] <= _HIGHEST_PORT else -1
     return [study.port, *(study.port + direction * offset for offset in _SPARE_PORT_OFFSETS)]
 
 
-def _measured_port(study: Study, facts: HostFacts, installed: Installed) -> int:
-    """The port for measured servers. It is never a served one, as they have no key and may be another model."""
+def _measured_ports(study: Study, facts: HostFacts, installed: Installed) -> list[int]:
+    """The ports for measured servers. None is a served one, as they have no key and may be another model."""
     served = installed["once_served_ports"]
+    ports = [port for port in study_ports(study)[1:] if port not in served and port not in facts["busy_ports"]]
     if study.url or study.port not in served:
-        return study.port
-    for port in study_ports(study):
-        if port not in served and port not in facts["busy_ports"]:
-            return port
-    raise FleetError(f"fleet_port: {study.port} is for serving, and no spare port is free. Give the study another.")
+        return [study.port, *ports]
+    if not ports:
+        raise FleetError(f"fleet_port: {study.port} is for serving, and no spare port is free. Give the study another.")
+    return ports
 
 
 def assess_study(name: str, study: Study, facts: HostFacts, installed: Installed, paths: HostPaths) -> StudyAssessment:
@@ -71,7 +74,8 @@ def assess_study(name: str, study: Study, facts: HostFacts, installed: Installed
     subsets = SubsetPlanner(study, facts, installed, paths)
     lengths = RequestLengths(subsets)
     placed = [(server, host) for server in expand_servers(study)]
-    sized = size_servers(study, placed, facts, lengths, check_free=not is_serving or _pauses_serving(study))
+    check_free = not is_serving or _pauses_serving(study)
+    sized = size_servers(study, placed, facts, lengths, check_free, spare_of_rivals(study, facts, lengths))
     problems += lengths.problems
     measured: HostRecord = {"name": name, **(_BEHIND_A_URL if study.url else host.describe())}
     plan = missing = None
@@ -125,13 +129,16 @@ def _accepted_plan(software: Software, planner: SubsetPlanner, host: HostRecord)
 
 def _plan(software: Software, planner: SubsetPlanner, host: HostRecord) -> SizedStudy:
     study, facts, sized = software.study, software.facts, software.sized
-    port = _measured_port(study, facts, software.installed)
+    ports = _measured_ports(study, facts, software.installed)
+    together = teams_of(study, sized, facts, ports)
     servers: dict[str, OwnServer | ServerAtUrl] = {}
     servers |= {server.name: server_at(server, study.url or "") for server in sized.at_url}
-    servers |= {each.server.name: software.own_server(each, port) for each in sized.fitted}
+    for each in sized.fitted:
+        name = each.server.name
+        servers[name] = software.own_server(each, ports[team_of(together, name).index(name)])
     subsets = planner.plan_all(sized.servers, software.staging)
-    points = PointPlanner(software, servers, subsets).points()
     estimates = TimeEstimates(study, facts, sized, subsets)
+    points = in_slices(study, PointPlanner(software, servers, subsets).points(), together, estimates.of)
     restart = "run" if study.url else study.restart
     # One thread: the client forks, and must leave the cores to the server.
     client_env = base_env(software.client, software.paths)
@@ -150,8 +157,9 @@ def _plan(software: Software, planner: SubsetPlanner, host: HostRecord) -> Sized
         "skipped": sized.skipped,
         "subsets": subsets,
         "points": points,
-        "order": run_order(points, study.repeats, restart, blocks_of(study, sized, facts)),
+        "order": run_order(points, study.repeats, restart, blocks_of(study, sized, facts), together),
         "restart": restart,
+        "together": together,
         "attempts": study.attempts,
         "pause_serving": _pauses_serving(study),
         "shapes": estimates.shapes,

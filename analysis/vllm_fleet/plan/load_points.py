@@ -15,6 +15,7 @@ from vllm_fleet.contract.run_record import LoadPoint, WorkloadRecord
 from vllm_fleet.kinds import CHECKS
 from vllm_fleet.kinds.base import CheckKind, ClientKind, EngineKind, ExpectedWork, SubsetFile
 from vllm_fleet.plan.common_parts import Software
+from vllm_fleet.plan.slices import slice_of, takes_slices
 from vllm_fleet.study.workloads import Lengths, Workload, ends_of
 from vllm_fleet.upstream.bench_arguments import SAVE_WITHOUT_WARMUPS, TOKENIZER
 from vllm_fleet.upstream.flags import MODEL, TRUST_REMOTE_CODE
@@ -32,7 +33,7 @@ class PointPlanner:
         self._subsets = {(subset["workload"], subset["family"]): subset for subset in subsets}
 
     def points(self) -> list[PlannedPoint]:
-        points = []
+        points: list[PlannedPoint] = []
         for name, workload in self._study.workloads.items():
             kind = workload.rules
             servers = [server for server in self._servers.values() if name in server["workloads"]]
@@ -40,7 +41,10 @@ class PointPlanner:
             if self._study.stop_at_slo:
                 loads.sort(key=lambda load: (load["shape"], load["value"]))
             for lengths, load, server in product(workload.lengths(name), loads, servers):
-                if isinstance(kind, ClientKind):
+                if isinstance(kind, ClientKind) and takes_slices(self._study, kind):
+                    point = self._with_client(kind, server, name, lengths, slice_of(load))
+                    points.append({**point, "slice": {"number": 1, "drawn_from": load["prompts"], "together": False}})
+                elif isinstance(kind, ClientKind):
                     points.append(self._with_client(kind, server, name, lengths, load))
                 elif isinstance(kind, EngineKind):
                     points.append(self._with_own_engine(kind, server["name"], _describe(workload, lengths), load))

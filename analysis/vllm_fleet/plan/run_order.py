@@ -6,6 +6,7 @@ from itertools import zip_longest
 
 from vllm_fleet.contract.facts import HostFacts
 from vllm_fleet.contract.plan import PlannedPoint, Restart
+from vllm_fleet.contract.starts import Step, step_of, team_of
 from vllm_fleet.plan.page_cache import weights_fit_in_page_cache
 from vllm_fleet.plan.sized_servers import FittedServer, SizedServers
 from vllm_fleet.study.schema import Study
@@ -34,22 +35,42 @@ def blocks_of(study: Study, sized: SizedServers, facts: HostFacts) -> list[Block
     return blocks
 
 
-def run_order(points: list[PlannedPoint], repeats: int, restart: Restart, blocks: Sequence[Block]) -> list[list[int]]:
+def run_order(
+    points: list[PlannedPoint], repeats: int, restart: Restart, blocks: Sequence[Block], together: list[list[str]]
+) -> list[list[int]]:
     """Return [point, repeat] pairs. Servers take turns, in reverse on even repeats (ABBA), to cancel out drift."""
     order = []
     for block in blocks:
+        teams = []
+        for name in block.servers:
+            if (team := team_of(together, name)) not in teams:
+                teams.append(team)
         for repeat in range(1, repeats + 1):
             last_server = None  # Or at each load the same server would lead in every repeat.
-            # Quality does not vary, so it is scored once.
-            due = [index for index, point in enumerate(points) if repeat == 1 or point.get("text") is None]
-            turns = block.servers if repeat % 2 else block.servers[::-1]
-            by_server = [[index for index in due if points[index]["server"] == name] for name in turns]
-            for group in by_server if restart == "repeat" else zip_longest(*by_server):
-                indexes = [index for index in group if index is not None]
-                if not indexes:
+            by_team = [_steps_of(team, points, repeat) for team in (teams if repeat % 2 else teams[::-1])]
+            for group in by_team if restart == "repeat" else zip_longest(*by_team):
+                steps = [step for step in group if step is not None]
+                if not steps:
                     continue
-                if block.back_and_forth and restart == "run" and points[indexes[-1]]["server"] == last_server:
-                    indexes.reverse()
-                order += [[index, repeat] for index in indexes]
-                last_server = points[indexes[-1]]["server"]
+                if block.back_and_forth and restart == "run" and points[steps[-1][-1]]["server"] == last_server:
+                    steps.reverse()
+                order += [[index, repeat] for step in steps for index in step]
+                last_server = points[steps[-1][-1]]["server"]
     return order
+
+
+def _steps_of(team: list[str], points: list[PlannedPoint], repeat: int) -> list[list[int]]:
+    """For each workload and load, the points of servers that are up together, in the order of their turns."""
+
+    def turn(index: int) -> tuple[int, int]:
+        point = points[index]
+        number = point["slice"]["number"] if "slice" in point else 1
+        place = team.index(point["server"])
+        return number, -place if (repeat + number) % 2 else place
+
+    steps: dict[Step, list[int]] = {}
+    for index, point in enumerate(points):
+        # Quality does not vary, so it is scored once.
+        if point["server"] in team and (repeat == 1 or point.get("text") is None):
+            steps.setdefault(step_of(point), []).append(index)
+    return [sorted(indexes, key=turn) for indexes in steps.values()]

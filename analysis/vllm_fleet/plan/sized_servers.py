@@ -99,13 +99,12 @@ def size_servers(
     facts: HostFacts,
     lengths: RequestLengths,
     check_free: bool,
-    sharing: Sequence[tuple[Server, Host]] = (),
+    spares: Mapping[str, Spare],
 ) -> SizedServers:
     """Size each server for its host. With `check_free`, it must also fit in the memory that is free now.
 
-    `sharing` has all the servers that will run at the same time, each with its part of the host.
+    `spares` has the part of the spare memory of each server that shares the host with others.
     """
-    spares = _shared_spare(study, sharing, facts, lengths) if len(sharing) > 1 else {}
     sized = SizedServers(warnings=read_suite(study.suite).warnings if study.suite else [])
     for server, host in placed:
         model = study.models[server.model]
@@ -154,10 +153,12 @@ def size_servers(
     return sized
 
 
-def _shared_spare(
+def shared_spare(
     study: Study, sharing: Sequence[tuple[Server, Host]], facts: HostFacts, lengths: RequestLengths
 ) -> dict[str, Spare]:
-    """Each server's part of the memory that the workloads of all of them leave."""
+    """Each server's part of the memory that the workloads of all of them leave, when they run at the same time."""
+    if len(sharing) < 2:
+        return {}
     nodes = {}
     ranks = []
     for server, host in sharing:

@@ -7,6 +7,7 @@ from vllm_fleet.contract.model_tasks import ModelTask
 from vllm_fleet.contract.plan import PlannedPoint
 from vllm_fleet.contract.prompt_subsets import SubsetPlan
 from vllm_fleet.contract.speed_estimates import Engine, Expected, ExpectedRun, ExpectedServer, ServerShape
+from vllm_fleet.contract.starts import is_later_slice
 from vllm_fleet.kinds import KINDS
 from vllm_fleet.kinds.base import WorkloadKind, token_span
 from vllm_fleet.plan.models import shape_of
@@ -128,7 +129,8 @@ class TimeEstimates:
         least = latency_model.run_seconds(engine, texts, in_flight, prompt.low, reply.low)
         most = latency_model.run_seconds(engine, texts, in_flight, prompt.high, reply.high)
         seconds = 0.0
-        if warmups := point["workload"].get("warmups", 0) * point["workload"].get("batch_size", 1):
+        warmups = point["workload"].get("warmups", 0) * point["workload"].get("batch_size", 1)
+        if warmups and not is_later_slice(point):
             seconds = latency_model.run_seconds(
                 engine, warmups, min(in_flight, warmups), prompt.likely, min(reply.high, _WARMUP_REPLY)
             )

@@ -9,6 +9,7 @@ from vllm_fleet.common.secrets import MASK
 from vllm_fleet.contract.facts import ImageProof
 from vllm_fleet.contract.plan import OwnServer, SizedServing, SizedStudy, Unit
 from vllm_fleet.contract.rollout_and_status import KEY_VARIABLES
+from vllm_fleet.contract.starts import team_of
 
 # Docker's seccomp profile blocks the calls that place memory on a NUMA node. Without `label=disable`,
 # SELinux hides the mounts unless they are relabelled, and the venv's servers read them too.
@@ -21,6 +22,8 @@ _ANY_NUMBER_OF_TASKS = "--pids-limit=-1"
 def unit_to_measure(plan: SizedStudy, name: str, server: OwnServer, argv: list[str], image: ImageProof | None) -> Unit:
     paths = HostPaths(plan["paths"]["root"])
     env_file = paths.config / f"{name}.env"
+    place = team_of(plan["together"], server["name"]).index(server["name"])
+    suffix = f".rival{place}" if place else ""
     unit: Unit = {
         "name": name,
         "unit": measured_unit(name),
@@ -30,9 +33,9 @@ def unit_to_measure(plan: SizedStudy, name: str, server: OwnServer, argv: list[s
         "argv": argv,
         "env": _environment(plan, server),
         "container": None,
+        "suffix": suffix,
     }
-    # Measured servers take turns, so their containers share one name.
-    return _in_container(unit, plan, server, image, "measured") if image else unit
+    return _in_container(unit, plan, server, image, f"measured{suffix}") if image else unit
 
 
 def unit_to_serve(plan: SizedServing, server: OwnServer, image: ImageProof | None) -> Unit:

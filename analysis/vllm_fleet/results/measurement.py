@@ -7,7 +7,7 @@ from pathlib import Path
 
 from vllm_fleet.contract.metrics import COMPLETED, DURATION, FAILED, SENT, Metric
 from vllm_fleet.contract.prompt_subsets import RowCounts
-from vllm_fleet.contract.run_record import Status, is_sound
+from vllm_fleet.contract.run_record import Slice, Status, is_sound
 from vllm_fleet.contract.speed_estimates import Ceiling
 from vllm_fleet.kinds import DEFAULT_KIND
 from vllm_fleet.kinds.base import CheckKind, Figures, Kind, WorkloadKind
@@ -142,6 +142,7 @@ class Run:
     launch: str | None = None
     key: str | None = None
     repeat: int | None = None
+    slice: Slice | None = None
     attempt: int | None = None
     fingerprint: str | None = None
     given_settings: tuple[str, ...] = ()  # The names of those that the user gave. `facts` has their values.
@@ -150,6 +151,7 @@ class Run:
     scores: AnyScores | None = None  # From the quality check of the same server.
     ceiling: Ceiling | None = None
     worker_utilisation: float | None = None
+    disturbed: bool = False  # Other programs or the hypervisor took its cores, or the host swapped.
     dropped: bool = False  # The study's latest launch still has its server, but no longer asks for this run.
     retried: bool = False  # It is invalid, and another attempt succeeded.
     unfinished: bool = False  # The server or the client did not get to its end.
@@ -161,6 +163,11 @@ class Run:
     @property
     def imported(self) -> bool:
         return self.tool != OUR_TOOL
+
+    @property
+    def turn(self) -> tuple[int, int]:
+        """Its repeat and its slice, at which a rival of the same study was sent the same requests."""
+        return self.repeat or 0, self.slice["number"] if self.slice else 0
 
     @property
     def is_comparable(self) -> bool:

@@ -33,6 +33,7 @@ def run_row(run: Run) -> dict[str, object]:
         "concurrency": run.load.concurrency,
         "request_rate": run.load.value if run.load.shape.endswith("rate") else None,
         "repeat": run.repeat,
+        "slice": run.slice["number"] if run.slice else None,
         "attempt": run.attempt,
         "started": run.started,
         "status": run.status,

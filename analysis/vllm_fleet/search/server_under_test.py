@@ -102,6 +102,7 @@ class Subject:
             "workloads": {self.workload_name: workload.model_dump(exclude_unset=True, exclude={"servers"})},
             "repeats": repeats,
             "restart": "repeat",
+            "slices": 1,
             "tuned": {},
             "quality": False,
             "baseline": None,

@@ -22,6 +22,7 @@ class UpgradeBuilds:
     study: Study
     facts: HostFacts
     builds: dict[str, Build]
+    began_with_whole_runs: bool = False  # Then it goes on with them, or their verdict would be set aside for another.
 
     @property
     def fingerprint(self) -> str:
@@ -34,6 +35,7 @@ class UpgradeBuilds:
             "client_build": _CLIENT if _CLIENT in self.builds else BASELINE,
             "repeats": repeats,
             "restart": "repeat",
+            "slices": self.study.slices or (1 if self.began_with_whole_runs else "auto"),
             "quality": True,
             "baseline": None,
         }

@@ -13,6 +13,7 @@ from vllm_fleet.common.hashing import digest
 from vllm_fleet.contract.plan import SizedStudy, StudyPlan
 from vllm_fleet.contract.run_record import LoadPoint, Record, ServerSettings, WorkloadRecord, is_sound
 from vllm_fleet.contract.speed_estimates import Engine, Expected
+from vllm_fleet.contract.starts import Start, start_for, team_of
 from vllm_fleet.kinds import KINDS
 from vllm_fleet.kinds.base import ServerKind
 from vllm_fleet.speed.latency_model import run_seconds
@@ -90,17 +91,24 @@ class Forecast:
         each_run = {index: self._run(index) for index in {index for index, _ in runs}}
         starts = measuring = Span()
         begun = set(begun)
+        previous = running[0] if running else None
+        up: dict[str, Start] = {running[0]: Start(running[1], None)} if running else {}
         for index, repeat in runs:
             point = plan["points"][index]
             name = point["server"]
             if (seconds := each_run[index]) is None:
                 return None
             measuring += seconds
+            start = start_for(plan, point, repeat)
             needs_server = isinstance(KINDS[point["workload"]["kind"]], ServerKind)
-            if plan["restart"] == "run" or running != (name, repeat) or not needs_server:
-                starts += self._start(name, name in begun, running[0] if running else None)
+            if up.get(name) != start or not needs_server:
+                starts += self._start(name, name in begun, previous)
+            up = {rival: up[rival] for rival in team_of(plan["together"], name) if rival in up}
+            up[name] = start
+            if not needs_server:  # An engine has the host to itself, and ends with its batch.
+                up = {}
             begun.add(name)
-            running = (name, repeat)
+            previous = name
         return Durations(starts, measuring)
 
     def _start(self, name: str, has_begun: bool, previous: str | None) -> Span:

@@ -40,6 +40,7 @@ from vllm_fleet.study.workloads import Workload
 from vllm_fleet.upstream.versions import DEFAULT_VERSION
 
 MOST_GIB = 2**20
+MOST_SLICES = 100
 LEAST_GB_S = 1
 MOST_GB_S = 20_000  # Anything higher is in another unit.
 # These may hold a secret, and enter no plan or task result.
@@ -98,7 +99,9 @@ class Study(Settings):
     """One host's variables. As `Settings`, it is the first layer of every server's settings."""
 
     hosts: Text = Field("all", description="The pattern of hosts that our playbooks target.")
-    preset: Name | None = Field(None, description="Start from `arm-moe`, `xeon-online`, `xeon-offline` or `rag`.")
+    preset: Name | None = Field(
+        None, description="Start from `cross-host`, `arm-moe`, `xeon-online`, `xeon-offline` or `rag`."
+    )
     suite: Text | None = Field(None, description="In place of a preset, a `serving-tests-*.json` of vLLM's.")
     study: Name = Field("default", description="The study's name. Running the same name again resumes it.")
     models: dict[Name, Model] = Field({}, description="Models by name.")
@@ -115,6 +118,12 @@ class Study(Settings):
     )
     repeats: Count = Field(1, description="Measurements of each point. An interval needs 2; a verdict usually 5.")
     restart: Restart = Field("run", description="Start a fresh server for each run, or each repeat.")
+    slices: Annotated[Count, Field(le=MOST_SLICES)] | Literal["auto"] | None = Field(
+        None,
+        description="Short turns that rivals on a host take at each load, in place of one whole run. "
+        "With `auto` they last about twice as long as a start. That is the default of `check-upgrade` and `tune`; "
+        "1 means whole runs.",
+    )
     stop_at_slo: bool = Field(
         False, description="Pass over a server's higher loads once one has clearly missed `fleet_slo`."
     )
@@ -279,6 +288,10 @@ class Study(Settings):
 
     def unfiltered(self) -> "Study":
         return self.model_copy(update={"only_models": [], "only_precisions": []})
+
+    @property
+    def is_sliced(self) -> bool:
+        return self.slices not in (None, 1)
 
     def family_of(self, model: str) -> str:
         return self.models[model].family or model

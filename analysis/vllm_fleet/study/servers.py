@@ -13,6 +13,7 @@ from vllm_fleet.study.variables import DEFAULT, merge, nearest
 from vllm_fleet.study.workloads import Workload
 
 MAX_RUNS = 10_000  # At a minute each, a week.
+MOST_AUTO_SLICES = 16
 
 
 @dataclass(frozen=True)
@@ -128,13 +129,18 @@ def require_something_to_run(study: Study) -> None:
             raise FleetError(
                 f"fleet_workloads.{name}.servers: there is no {unknown[0]}. Did you mean {nearest(unknown[0], known)}?"
             )
-    runs = study.repeats * sum(
-        len(workload.input_tokens) * len(workload.output_tokens) * len(workload.loads)
-        for server in expand_servers(study)
-        for workload in server.workloads.values()
+    slices = MOST_AUTO_SLICES if study.slices == "auto" else study.slices or 1
+    runs = (
+        study.repeats
+        * slices
+        * sum(
+            len(workload.input_tokens) * len(workload.output_tokens) * len(workload.loads)
+            for server in expand_servers(study)
+            for workload in server.workloads.values()
+        )
     )
     if runs > MAX_RUNS:
         raise FleetError(
             f"The study has {runs:,} runs a host, and the limit is {MAX_RUNS:,}. "
-            "Lower fleet_repeats, or list fewer loads, lengths or servers."
+            "Lower fleet_repeats or fleet_slices, or list fewer loads, lengths or servers."
         )

@@ -15,6 +15,7 @@ NO_READY_CHECK = ("--ready-check-timeout-sec", "0")
 PERCENTILES = ("--metric-percentiles", "50,90,95,99")
 DATASET_PATH = "--dataset-path"
 TOKENIZER = "--tokenizer"
+SEED = "--seed"
 RANGE_RATIO = "--random-range-ratio"
 IN_ORDER = "--disable-shuffle"  # A run then sends the first rows, whose tokens we have counted.
 _EXTRA_BODY = "--extra-body"
@@ -43,12 +44,18 @@ def with_extra_body(argv: Sequence[str], keys: Mapping[str, object]) -> list[str
     """The same command, which also sends these keys with each request. vLLM takes the flag only once."""
     if _EXTRA_BODY not in argv:
         return [*argv, _EXTRA_BODY, json.dumps(keys)]
-    place = argv.index(_EXTRA_BODY) + 1
-    return [*argv[:place], json.dumps({**json.loads(argv[place]), **keys}), *argv[place + 1 :]]
+    body = json.loads(argv[argv.index(_EXTRA_BODY) + 1])
+    return with_value(argv, _EXTRA_BODY, json.dumps({**body, **keys}))
+
+
+def with_value(argv: Sequence[str], flag: str, value: str) -> list[str]:
+    """The same command, with another value for a flag that it has."""
+    place = argv.index(flag) + 1
+    return [*argv[:place], value, *argv[place + 1 :]]
 
 
 def count_and_seed(prompts: int, seed: int) -> list[str]:
-    return ["--num-prompts", str(prompts), "--seed", str(seed)]
+    return ["--num-prompts", str(prompts), SEED, str(seed)]
 
 
 def warmup_load(prompts: int, seed: int, load: LoadPoint) -> list[str]:

@@ -72,6 +72,10 @@ def test_with_repeats_and_memory_enough_all_take_turns(assess):
     assert turns(assess(repeats=2, memory_gib=1024))[:4] == ["a", "q16", "b", "q8"]
 
 
+def point_of(server, load):
+    return {"server": server, "workload": {"name": "w"}, "load": {"shape": "concurrency", "value": load}}
+
+
 @given(
     sizes=st.lists(st.integers(1, 3), min_size=1, max_size=3),
     loads=st.integers(1, 4),
@@ -80,8 +84,8 @@ def test_with_repeats_and_memory_enough_all_take_turns(assess):
 )
 def test_every_run_is_made_once_and_no_server_gets_ahead_of_a_rival(sizes, loads, repeats, back_and_forth):
     blocks = [Block([f"{block}-{each}" for each in range(size)], back_and_forth) for block, size in enumerate(sizes)]
-    points = [{"server": server} for _ in range(loads) for block in blocks for server in block.servers]
-    order = run_order(points, repeats, "run", blocks)
+    points = [point_of(server, load) for load in range(loads) for block in blocks for server in block.servers]
+    order = run_order(points, repeats, "run", blocks, [])
     assert sorted(order) == [[index, repeat] for index in range(len(points)) for repeat in range(1, repeats + 1)]
     made = dict.fromkeys((point["server"] for point in points), 0)
     for index, _ in order:
@@ -210,7 +214,7 @@ def test_no_damage_to_an_earlier_record_breaks_an_estimate(assess, tmp_path):
 def passed_loads(slo, *made):
     """Each of `made` is a run at concurrency 2: its status and its times."""
     points = [
-        {"server": server, "workload": {}, "load": {"shape": shape, "value": value}}
+        {"server": server, "workload": {"name": "w"}, "load": {"shape": shape, "value": value}}
         for server, shape, value in (
             ("a", "concurrency", 2),
             ("a", "concurrency", 4),

@@ -169,13 +169,26 @@ def test_python_comes_from_the_distribution_else_from_the_user_else_from_uv(rele
 
 
 @pytest.mark.parametrize(
-    ("restart", "expected"), [("run", "a1 b1 a2 b2 b1 a1 b2 a2"), ("repeat", "a1 a2 b1 b2 b1 b2 a1 a2")]
+    ("restart", "slices", "together", "expected"),
+    [
+        ("run", 1, [], "a1 b1 a2 b2 b1 a1 b2 a2"),
+        ("repeat", 1, [], "a1 a2 b1 b2 b1 b2 a1 a2"),
+        ("repeat", 1, [["a", "b"]], "a1 b1 a2 b2 b1 a1 b2 a2"),
+        ("repeat", 2, [["a", "b"]], "a1 b1 b1 a1 a2 b2 b2 a2 b1 a1 a1 b1 b2 a2 a2 b2"),
+        ("repeat", 2, [], "a1 a1 a2 a2 b1 b1 b2 b2 b1 b1 b2 b2 a1 a1 a2 a2"),
+        ("run", 2, [], "a1 a1 b1 b1 a2 a2 b2 b2 b1 b1 a1 a1 b2 b2 a2 a2"),
+    ],
 )
-def test_repeats_are_interleaved(restart, expected):
-    points = [{"server": server, "load": load} for load in "12" for server in "ab"]
-    order = run_order(points, 2, restart, [Block(["a", "b"])])
-    assert " ".join(points[index]["server"] + points[index]["load"] for index, _ in order) == expected
-    assert [repeat for _, repeat in order] == [1] * 4 + [2] * 4
+def test_repeats_are_interleaved(restart, slices, together, expected):
+    points = [
+        {"server": server, "workload": {"name": "w"}, "load": {"shape": "burst", "value": load}, "slice": {"number": n}}
+        for load in "12"
+        for server in "ab"
+        for n in range(1, slices + 1)
+    ]
+    order = run_order(points, 2, restart, [Block(["a", "b"])], together)
+    assert " ".join(points[index]["server"] + points[index]["load"]["value"] for index, _ in order) == expected
+    assert [repeat for _, repeat in order] == [1] * len(points) + [2] * len(points)
 
 
 def test_large_random_workloads_may_repeat_a_prompt_by_chance_and_small_ones_may_not():

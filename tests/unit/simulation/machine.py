@@ -37,6 +37,12 @@ class Program:
     ignores_signals: bool = False
     server: standin.Server | None = None  # Once it listens.
     running: object = None  # Its process on the clock.
+    is_frozen: bool = False
+    rested: float = 0  # The seconds for which a worker has used no CPU, up to when its present rest begins.
+    rests_from: float = math.inf
+
+    def worked(self, now):
+        return min(now, self.rests_from) - self.rested
 
     def poll(self):
         return self.returncode
@@ -66,7 +72,10 @@ class _Launcher(Program):
             if self.machine.client_can_write:
                 Path(job["log"]).write_text("")
                 self.machine.client_runs += 1
+                port = int(job["argv"][job["argv"].index("--base-url") + 1].rpartition(":")[2])
+                self.machine.begin_turn(port)
                 standin.bench_serve(self.machine.clock, job["argv"][3:], self.machine.server_at)
+                self.machine.end_turn(port)
                 code = 0
         except Exception as error:
             self.machine.crashes.append(error)
@@ -112,7 +121,7 @@ class _SimulatedProcfs(Procfs):
         found = [Process(_NEIGHBOUR_PID, "backup", 1, _NEIGHBOUR_PID, 0, neighbour, 0, False, False)]
         for each in self.machine.programs():
             session = each.pid if each.parent == 1 else each.parent
-            seconds = now * _WORKER_SHARE * len(each.cpus)
+            seconds = each.worked(now) * _WORKER_SHARE * len(each.cpus)
             found.append(Process(each.pid, each.name, each.parent, session, 0, seconds, 0, False, False))
         return found
 
@@ -149,6 +158,8 @@ class SimulatedMachine(Machine):
         self.agent_start_seconds = 0
         self.client_can_write = True
         self.client_runs = self.probes = 0
+        self.spin_seconds = 1  # For which a server's workers go on after its last request.
+        self.turns = []  # For each run of the client: its port, the ports that were up, and whether a rival was busy.
         self.crashes = []
         self._programs = []
         self._pids = itertools.count(100)
@@ -162,6 +173,25 @@ class SimulatedMachine(Machine):
             if program.server and program.server.args.port == port:
                 return program.server
         return None
+
+    def begin_turn(self, port):
+        now = self.clock.now
+        own = self._workers_at(port)
+        rivals = [each for each in self.programs("VLLM::Worker") if each not in own]
+        ports = [each.server.args.port for each in self.programs() if each.server]
+        self.turns.append((port, ports, any(each.rests_from > now for each in rivals)))
+        for worker in own:
+            assert not worker.is_frozen
+            worker.rested += max(now - worker.rests_from, 0)
+            worker.rests_from = math.inf
+
+    def end_turn(self, port):
+        for worker in self._workers_at(port):
+            worker.rests_from = self.clock.now + self.spin_seconds
+
+    def _workers_at(self, port):
+        leaders = [each.pid for each in self.programs() if each.server and each.server.args.port == port]
+        return [each for each in self.programs() if each.parent in leaders]
 
     def start_agent(self):
         def agent():
@@ -194,7 +224,10 @@ class SimulatedMachine(Machine):
 
     def send_signal(self, pid, number):
         for program in self.programs():
-            if program.pid == pid and not program.ignores_signals:
+            if program.pid == pid and number in (signal.SIGSTOP, signal.SIGCONT):
+                program.is_frozen = number == signal.SIGSTOP
+                program.rests_from = min(program.rests_from, self.clock.now)
+            elif program.pid == pid and not program.ignores_signals:
                 program.returncode = -number
                 if program.running:
                     self.clock.kill(program.running)

@@ -11,6 +11,7 @@ from vllm_fleet.cli.search.run_on_hosts import Search
 from vllm_fleet.common.files import write_json
 from vllm_fleet.common.run_folders import SUMMARY_FILE
 from vllm_fleet.compare.confidence_intervals import MAX_REPEATS
+from vllm_fleet.compare.verdict.explanations import SHOWS_NOTHING, least_certain
 from vllm_fleet.compare.verdict.judge import Judgement, compare_sides
 from vllm_fleet.compare.verdict.metric_checks import Thresholds
 from vllm_fleet.compare.verdict.sides import select_side
@@ -33,7 +34,7 @@ class UpgradeCheck:
         self, search: Search, builds: list[UpgradeBuilds], tolerance: float, max_repeats: int, max_minutes: float | None
     ) -> None:
         self.search = search
-        self.builds = builds
+        self.builds = [replace(each, began_with_whole_runs=self._has_whole_runs(each.host_name)) for each in builds]
         self.tolerance = tolerance
         self.max_repeats = max_repeats
         self.results = Results()
@@ -67,6 +68,10 @@ class UpgradeCheck:
     def _planned(self, host: str) -> list[PlannedRun]:
         return read_summary(self.search.folder_of(host)).get("planned", [])
 
+    def _has_whole_runs(self, host: str) -> bool:
+        planned = self._planned(host)
+        return any(run["key"] for run in planned) and not any("slice" in run for run in planned)
+
     def _round_on(self, builds: UpgradeBuilds, repeats: int) -> Round:
         # The verdict goes by the stored plan, so a round is replayed only while that is still this check's.
         planned = {run["key"] for run in self._planned(builds.host_name)}
@@ -98,7 +103,7 @@ class UpgradeCheck:
                 self.results.studies.append(HostStudy(study=name, host=MeasuredHost(host), problems=[failure]))
         old, new = (select_side(self.results, [Term("build", build)]) for build in (BASELINE, CANDIDATE))
         outcome = compare_sides(old, new, Thresholds(self.tolerance, alpha))
-        print(f"The look at {repeats} repeats a side gives: {outcome.words}.", file=sys.stderr)
+        print(f"The look at {repeats} repeats a side gives: {outcome.words}.{_learnt(outcome)}", file=sys.stderr)
         return outcome
 
     def _has_time_for(self, more_repeats: int) -> bool:
@@ -116,3 +121,15 @@ class UpgradeCheck:
             return ended
         budget = next_look(max(look.repeats, look.outcome.repeats_needed - 1), MAX_REPEATS)
         return f"{ended}: run it again with --max-repeats {budget} to go on"
+
+
+def _learnt(outcome: Judgement) -> str:
+    """Returns a sentence on the figure that is furthest from a pass, if there is one."""
+    check = least_certain([each for each in outcome.checks if each.load is None])
+    if check is None:
+        return ""
+    loss = check.loss_at(check.ratio.value)
+    figure = f" So far the candidate's {check.metric.label} is {abs(loss):.1%} {'worse' if loss > 0 else 'better'}"
+    if (check.worst_loss or 0) > SHOWS_NOTHING:
+        return f"{figure}, which may be mere noise."
+    return f"{figure}, and at most {check.worst_loss:.1%} worse; {outcome.thresholds.tolerance:g}% would pass."

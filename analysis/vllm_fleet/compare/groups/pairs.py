@@ -8,10 +8,11 @@ from operator import attrgetter
 from packaging.version import InvalidVersion, Version
 
 from vllm_fleet.common.group_by import group_by
-from vllm_fleet.compare.confidence_intervals import Ratio, ratio
+from vllm_fleet.compare.confidence_intervals import Ratio
 from vllm_fleet.compare.groups.label_repeats import DEFAULT_VARIANT
 from vllm_fleet.compare.groups.same_workload import describe_changes
 from vllm_fleet.compare.groups.series import Group, Series
+from vllm_fleet.compare.groups.turns import margin_between, ratio_over, took_turns
 from vllm_fleet.compare.quality_gap import QualityGap, quality_gap
 from vllm_fleet.contract.metrics import OUTPUT_TOKENS, Metric
 from vllm_fleet.results.measurement import Load, Run
@@ -38,6 +39,7 @@ class Pair:
     baseline: Series
     candidate: Series
     axis: str = ""  # What differs, in a report: host, build, model, precision or variant.
+    margin: float = 0  # For its intervals. A verdict has none: it refuses two machines, and warns of two days.
     _ratios: dict[tuple[Metric, Load], Ratio | None] = field(default_factory=dict)
 
     @property
@@ -77,9 +79,12 @@ class Pair:
 
     def over(self, metric: Metric, loads: Sequence[Load]) -> Ratio | None:
         """A metric's ratio over these loads together, or None if a side lacks it at any."""
-        old = [self.baseline.points[load].samples(metric) for load in loads]
-        new = [self.candidate.points[load].samples(metric) for load in loads]
-        return ratio(old, new) if loads and all(old) and all(new) else None
+        ratio = ratio_over(self.baseline, self.candidate, metric, loads, self.took_turns)
+        return ratio and ratio.with_margin(self.margin)
+
+    @cached_property
+    def took_turns(self) -> bool:
+        return took_turns(self.baseline, self.candidate)
 
     @cached_property
     def changes(self) -> list[str]:
@@ -105,7 +110,9 @@ def pairs_along_axes(group: Group, baseline: Sequence[Term] = ()) -> list[Pair]:
     for axis, held_equal in _HELD_EQUAL.items():
         for line in group_by(group.series, held_equal).values():
             reference = min(line, key=lambda series: _baseline_order(series, axis, baseline))
-            pairs += [Pair(group, reference, other, axis) for other in line if other is not reference]
+            for other in line:
+                if other is not reference:
+                    pairs.append(Pair(group, reference, other, axis, margin_between(reference, other)))
     for pair in pairs:
         if pair.axis in ("model", "variant") and pair.changes_precision:
             pair.axis = "precision"

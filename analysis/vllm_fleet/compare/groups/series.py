@@ -29,11 +29,25 @@ class Point:
         """The logs of a metric, by server start. Runs that shared a start are averaged into one sample."""
         if metric not in self._samples:
             logs: dict[str, list[float]] = defaultdict(list)
-            for run in self.runs:
-                if value := run.metrics.get(metric):
-                    logs[run.sample].append(math.log(value))
+            for run, log in self.logs(metric).items():
+                logs[run.sample].append(log)
             self._samples[metric] = {start: math.fsum(each) / len(each) for start, each in logs.items()}
         return self._samples[metric]
+
+    def logs(self, metric: Metric) -> dict[Run, float]:
+        """The log of a metric for each run that has it.
+
+        A slice is too short to have a p99, and a mean of slices would hide a stall. So each has its start's worst.
+        """
+        logs = {run: math.log(value) for run in self.runs if (value := run.metrics.get(metric))}
+        if self.is_sliced and metric.is_far_tail:
+            for slices in group_by(logs, lambda run: run.sample).values():
+                logs |= dict.fromkeys(slices, max(logs[run] for run in slices))
+        return logs
+
+    @property
+    def is_sliced(self) -> bool:
+        return any(run.slice for run in self.runs)
 
     def mean(self, metric: Metric) -> float | None:
         """The geometric mean, so that the ratio of two means is the ratio that a comparison gives."""

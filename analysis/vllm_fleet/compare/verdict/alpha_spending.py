@@ -6,20 +6,21 @@ from vllm_fleet.compare.confidence_intervals import ALPHA
 from vllm_fleet.compare.groups.pairs import Pair
 from vllm_fleet.results.native.upgrade_runs import is_of_upgrade_check
 
-# Repeats a side, and that look's share. The shares do not depend on the budget, so a check can go on with a larger one.
+# Repeats a side, and that look's level. Looks share their runs, so the levels add up to more than the chance that any
+# errs, which a test holds to 2.5%. They do not depend on the budget, so a check can go on with a larger one.
 PLANNED_LOOKS = {
-    3: 0.004,
-    4: 0.004,
-    6: 0.003,
-    9: 0.003,
-    14: 0.002,
-    20: 0.002,
-    30: 0.001,
+    3: 0.002,
+    4: 0.002,
+    6: 0.005,
+    9: 0.006,
+    14: 0.005,
+    20: 0.006,
+    30: 0.002,
     45: 0.001,
     70: 0.001,
     100: 0.001,
 }
-SPARE_LOOK = 0.003  # For a budget that ends between two of those.
+SPARE_LOOK = 0.002  # For a budget that ends between two of those.
 
 
 def alpha_at(repeats: int) -> float:

@@ -66,7 +66,7 @@ def _tally(series: Series, loads: Sequence[Load]) -> _Tally:
     for load in loads:
         failed += sum(run.failed for run in series.invalid.get(load, ()))
         if load in series.points:
-            sound += series.points[load].repeats
+            sound += len({(run.sample, run.turn[1]) for run in series.points[load].runs})
     return _Tally(failed, attempts=failed + sound)
 
 

@@ -8,13 +8,14 @@ from vllm_fleet.compare.groups.pairs import Pair
 from vllm_fleet.compare.verdict.metric_checks import TAIL_SEEN, MetricCheck, Thresholds
 from vllm_fleet.results.run_times import time_span
 
-_LONGER_RUNS = "longer runs, with more prompts or longer replies, are less noisy and need fewer"
+_IN_SLICES = "`vllm-fleet check-upgrade` needs far fewer, because its servers take short turns"
+SHOWS_NOTHING = 0.5  # A bound on the loss that is beyond this is not worth stating.
 _IN_TURNS = "To interleave them, use `vllm-fleet check-upgrade`, or one study with both in fleet_builds"
 # A single load point need only stay within the tolerance, not prove that it is.
 _POINT_ALPHA = 0.1
 
 
-def _least_certain(checks: Sequence[MetricCheck]) -> MetricCheck | None:
+def least_certain(checks: Sequence[MetricCheck]) -> MetricCheck | None:
     """The check that leaves the largest loss possible, or None if any has no interval."""
     if not checks or any(check.worst_loss is None for check in checks):
         return None
@@ -40,9 +41,11 @@ def scope_of_a_pass(
     for check in checks:
         if check.is_slower and not check.load:
             yield f"{check}: a real slowdown, but tolerable"
-    point = _least_certain([check for check in checks if check.load])
+    point = least_certain([check for check in checks if check.load])
     if several and point and (point.worst_loss or 0) <= thresholds.tolerance / 100:
         yield "they exclude it at each single load point too"
+    elif several and point and (point.worst_loss or 0) > SHOWS_NOTHING:
+        yield f"at a single load point they show too little to exclude one ({point.metric.label} at {point.where})"
     elif several and point:
         yield (
             f"at a single load point they exclude only a loss beyond {_percent(point.worst_loss)} "
@@ -69,7 +72,7 @@ def advise(
         more = "; …" if len(places) > 4 else ""
         why = f"a side has only one independent run, so no loss is ruled out: {'; '.join(places[:4])}{more}"
         return [why, f"measure {FIRST_REPEATS} repeats a side, each on a fresh server"], FIRST_REPEATS
-    overall = _least_certain([check for check in checks if check.load is None])
+    overall = least_certain([check for check in checks if check.load is None])
     sentences = []
     slower = [check for check in unsettled if check.is_slower and check.stands_alone]
     if slower:
@@ -80,16 +83,19 @@ def advise(
         sentences.append(f"no loss is proven, but the runs are too noisy to exclude one of {thresholds.tolerance:g}%")
         needed = _repeats_to_pass(unsettled, thresholds)
         settles = "would pass a candidate that is no slower"
-    if overall:
+    if overall and (overall.worst_loss or 0) > SHOWS_NOTHING:
+        sentences.append("so few runs that vary so much show nothing yet: the candidate may be far slower, or faster")
+    elif overall:
         sentences.append(
-            f"runs vary by {_percent(_noise(checks))} from one to the next, so they rule out only a loss beyond "
+            f"repeats vary by {_percent(_noise(checks))} from one to the next, so they rule out only a loss beyond "
             f"{_percent(overall.worst_loss)} (in {overall.metric.label}, over the load points together)"
         )
+    faster = "" if thresholds.is_interim_look else f"; {_IN_SLICES}"
     if needed:
         afresh = "" if thresholds.is_interim_look else ", measured afresh and not added until it passes,"
-        sentences.append(f"about {needed} repeats a side{afresh} {settles}; {_LONGER_RUNS}")
+        sentences.append(f"about {needed} repeats a side{afresh} {settles}{faster}")
     else:
-        sentences.append(f"it would take more than {MAX_REPEATS} repeats of such runs; {_LONGER_RUNS}")
+        sentences.append(f"it would take more than {MAX_REPEATS} repeats of such runs{faster}")
     return sentences, needed
 
 
@@ -106,11 +112,23 @@ def drift_warnings(pairs: Sequence[Pair]) -> list[str]:
     """A warning, unless the sides were measured at the same time. The intervals take a host's drift for a change."""
     drift = f"so a drift of the host could hide a loss or feign one. {_IN_TURNS}"
     for pair in pairs:
-        if times := times_apart(pair):
+        if not pair.took_turns and (times := times_apart(pair)):
             return [f"the sides were measured at different times, from {times}, {drift}"]
     for pair in pairs:
         if not (time_span(pair.baseline.runs) and time_span(pair.candidate.runs)):
             return [f"the files do not show that the sides were measured at the same time, {drift}"]
+    return []
+
+
+def how_paired(pairs: Sequence[Pair]) -> list[str]:
+    """A remark if slices were asked for, and the builds could not be up together."""
+    for pair in pairs:
+        if any(run.slice and not run.slice["together"] for run in pair.candidate.runs):
+            return [
+                f"{pair.name}: the builds could not be up together, so whole starts were paired in place of short "
+                "turns, which needs more repeats on a noisy host. `vllm-fleet plan` with both in fleet_builds and "
+                "`fleet_slices: auto` says why"
+            ]
     return []
 
 

@@ -10,7 +10,7 @@ from vllm_fleet.compare.groups.pairs import Pair
 from vllm_fleet.compare.groups.series import Point
 from vllm_fleet.compare.verdict.alpha_spending import alpha_for
 from vllm_fleet.compare.verdict.disqualifiers import Objection, objections
-from vllm_fleet.compare.verdict.explanations import advise, drift_warnings, scope_of_a_pass, times_apart
+from vllm_fleet.compare.verdict.explanations import advise, drift_warnings, how_paired, scope_of_a_pass, times_apart
 from vllm_fleet.compare.verdict.metric_checks import (
     TAIL_SEEN,
     MetricCheck,
@@ -90,7 +90,7 @@ def judge(coverage: Coverage, thresholds: Thresholds) -> Judgement:
         )
         outcome = replace(outcome, verdict="inconclusive", reasons=[reason, *outcome.reasons], repeats_may_decide=True)
     if outcome.checks:
-        outcome.reasons += drift_warnings(coverage.pairs)
+        outcome.reasons += drift_warnings(coverage.pairs) + how_paired(coverage.pairs)
     if outcome.checks and thresholds.is_interim_look:
         confidence = f"{1 - 2 * thresholds.alpha:.1%}"
         outcome.reasons.append(f"this is one of several planned looks, so it was judged by {confidence} intervals")

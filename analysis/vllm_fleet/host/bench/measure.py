@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 
 from vllm_fleet.common.cpulists import parse_cpu_list
@@ -14,24 +15,26 @@ from vllm_fleet.common.run_folders import RESULT_FILE
 from vllm_fleet.common.secrets import hide, reveal_variables
 from vllm_fleet.common.untrusted_values import json_object, number
 from vllm_fleet.contract.failure import RunFailed, last_lines
-from vllm_fleet.contract.host_secrets import NO_SERVER_SECRETS, HostSecrets
+from vllm_fleet.contract.host_secrets import HostSecrets
 from vllm_fleet.contract.invalid_run_reasons import Code
 from vllm_fleet.contract.metrics import BATCH_SECONDS, DURATION
 from vllm_fleet.contract.plan import PlannedPoint, StudyPlan
 from vllm_fleet.contract.prompt_subsets import SubsetInfo
 from vllm_fleet.contract.run_evidence import Evidence
 from vllm_fleet.contract.run_record import OpenRecord, Record
+from vllm_fleet.contract.starts import step_of, team_of
 from vllm_fleet.host.bench.client import Client
 from vllm_fleet.host.bench.hang_watch import HangWatch
 from vllm_fleet.host.bench.hardware_ceilings import Ceilings
 from vllm_fleet.host.bench.offline_batch import run_offline_batch
 from vllm_fleet.host.bench.sent_requests import chat_prompt_tokens, sent_requests
+from vllm_fleet.host.bench.servers_up import ServersUp
+from vllm_fleet.host.bench.slice_traffic import Traffic
 from vllm_fleet.host.evidence import conditions, snapshots, window
 from vllm_fleet.host.evidence.hardware_utilization import add_shares
-from vllm_fleet.host.evidence.validity import explained_cache_hits
+from vllm_fleet.host.evidence.validity import explained_cache_hits, seconds_disturbed
 from vllm_fleet.host.in_build import client_command
 from vllm_fleet.host.servers.running_server import RunningServer
-from vllm_fleet.host.servers.supervisors import ChildProcess, MeasuredUnit, Supervisor
 from vllm_fleet.host.study.remaining_runs import ScheduledRun
 from vllm_fleet.host.system.os_interface import Machine
 from vllm_fleet.kinds.base import CheckKind, ClientKind, ExpectedWork, ResultJson, ServerKind, WorkloadKind
@@ -45,7 +48,7 @@ _WARMED_AT_A_RATE = 16
 
 
 class Bench:
-    """Measures one run after another, and keeps the server and the client between them."""
+    """Measures one run after another, and keeps the servers and the client between them."""
 
     def __init__(self, machine: Machine, plan: StudyPlan, records: list[Record]) -> None:
         self.plan = plan
@@ -58,8 +61,8 @@ class Bench:
             client_env["OPENAI_API_KEY"] = self._key
         self.client = Client(machine, client_command(machine.paths, plan, "launcher"), client_env, plan["user"])
         self._ceilings = Ceilings(machine, plan, records)
-        self.server: RunningServer | None = None
-        self._started_for: tuple[str, int] | None = None
+        self.servers = ServersUp(machine, plan, self._secrets, self._key)
+        self._disturbed_seconds = 0.0
         self._result: bytes | None = None
 
     def measure(
@@ -69,10 +72,14 @@ class Bench:
         self._result = None
         for stale in (self.paths.client_log, self.paths.client_result, self.paths.engine_result):
             stale.unlink(missing_ok=True)
-        if ceiling := self._ceilings.of(run.server["name"], self.stop_server):
+        for rival in team_of(self.plan["together"], run.server["name"]):  # Now, or its probe would stop this server.
+            self._ceilings.of(rival, self.servers.stop_all)
+        if ceiling := self._ceilings.of(run.server["name"], self.servers.stop_all):
             record["ceiling"] = ceiling
         if isinstance(run.kind, ClientKind):
-            self._measure_with_client(run.kind, run, record, before_measuring)
+            subset: SubsetInfo | None = read_json(subset_marker(run.point["subset"])) if run.point["subset"] else None
+            with closing(Traffic(run, subset, self.paths.scratch)) as traffic:
+                self._measure_with_client(run.kind, run, traffic, record, before_measuring)
         elif isinstance(run.kind, CheckKind):
             self._ask_questions(run.kind, run, record)
         else:
@@ -82,48 +89,52 @@ class Bench:
             _note_result(run.kind, record, result)
         return result
 
-    def files(self) -> dict[str, bytes]:
-        """What the last run left for its folder."""
+    def files(self, run: ScheduledRun) -> dict[str, bytes]:
+        """What this run, which was the last, left for its folder."""
         files = {}
         if (result := self._result or read_if_present(self.paths.client_result)) is not None:
             files[RESULT_FILE] = result
         if (log := self._client_log()) is not None:
             files["client.log"] = log.encode()
-        if self.server and self.server.pid is not None:
-            files["server.log"] = self.server.log().encode()
+        server = self.servers.get(run.server["name"])
+        if server and server.pid is not None:
+            files["server.log"] = server.log().encode()
         return files
-
-    def stop_server(self) -> None:
-        if self.server and self.server.supervisor:
-            self.server.supervisor.stop()
-        self.server = self._started_for = None
 
     def close(self) -> None:
         try:
             self.client.close()
         finally:  # A client that cannot be ended must not keep the server's memory from the served ones.
-            self.stop_server()
+            self.servers.stop_all()
 
     def _measure_with_client(
-        self, kind: ClientKind, run: ScheduledRun, record: OpenRecord, before_measuring: Callable[[], object]
+        self,
+        kind: ClientKind,
+        run: ScheduledRun,
+        traffic: Traffic,
+        record: OpenRecord,
+        before_measuring: Callable[[], object],
     ) -> None:
         self.client.start()  # It imports vLLM while the server starts.
-        if self.server and not kind.sends_salt and self.server.endpoint.counters().get("prefix_cache_queries"):
-            self.stop_server()
-        subset: SubsetInfo | None = read_json(subset_marker(run.point["subset"])) if run.point["subset"] else None
+        name = run.server["name"]
+        subset = traffic.subset
         if subset and (sent := sent_requests(subset, run.point["load"]["prompts"])):
             record["sent"] = sent
         server = self._ready_server(kind, run, record)
-        record["evidence"].update(self._evidence_of_reading(kind, run, server, subset))
+        if server.warm_for and not kind.sends_salt and server.endpoint.counters().get("prefix_cache_queries"):
+            self.servers.stop(name)
+            server = self._ready_server(kind, run, record)
+        record["evidence"].update(self._evidence_of_reading(kind, run, server, traffic))
         watch = HangWatch(self._machine.clock, server, self.plan["timeouts"], kind.progress_counters)
         self.client.wait_until_ready(watch)
         record["client"]["mode"] = self.client.mode
         cpus = parse_cpu_list(run.server["client_cpus"] or "")
-        if run.point["warmup_argv"]:
+        if run.point["warmup_argv"] and step_of(run.point) not in server.warm_for:
             self._run_client(_client_argv(self.paths.warmup_result, run.point["warmup_argv"]), cpus, watch)
             self._warm_batches(kind, run, server)
-        assert run.point["argv"]
-        argv = record["client"]["argv"] = _client_argv(self.paths.client_result, run.point["argv"])
+        server.warm_for.add(step_of(run.point))
+        argv = record["client"]["argv"] = _client_argv(self.paths.client_result, traffic.argv)
+        self.servers.quiet_all_but(name)
         before_measuring()
         client_pid = self.client.start().pid
         compiled_before = conditions.compiled_files(self._machine, server.pid)
@@ -138,25 +149,28 @@ class Bench:
             record["evidence"].update(self._evidence_of_conditions(run, server))
             compiled = conditions.compiled_files(self._machine, server.pid) - compiled_before
             record["evidence"]["compiled_files"] = len(compiled)
+            if "slice" in record:
+                record["evidence"]["disturbed_before_seconds"] = self._disturbed_seconds
+                self._disturbed_seconds = seconds_disturbed(record["evidence"])
         else:
             record["evidence"].update(window.counted_between(before, after))
         record["evidence"]["explained_cache_hits"] = _own_cache_hits(run.point, subset, server.template_tokens)
 
     def _evidence_of_reading(
-        self, kind: ClientKind, run: ScheduledRun, server: RunningServer, subset: SubsetInfo | None
+        self, kind: ClientKind, run: ScheduledRun, server: RunningServer, traffic: Traffic
     ) -> Evidence:
         """Ask the server whether it will read the requests as we mean them."""
         model = self._served_name(run)
         evidence: Evidence = {}
         if kind.truncates:
             evidence["max_model_len"] = server.endpoint.max_model_len(model)
-        if run.point["subset"] and subset and _is_rendered(subset):
+        if traffic.rows and traffic.subset and _is_rendered(traffic.subset):
             prompts = run.point["load"]["prompts"]
-            evidence["chat_prompt_tokens"] = chat_prompt_tokens(server, model, run.point["subset"], subset, prompts)
+            evidence["chat_prompt_tokens"] = chat_prompt_tokens(server, model, traffic.rows, traffic.subset, prompts)
         return evidence
 
     def _measure_offline_batch(self, run: ScheduledRun, record: OpenRecord) -> None:
-        engine = self._new_server(run)
+        engine = self.servers.engine_for(run)
         seen = run_offline_batch(self._machine, engine, self.plan["timeouts"])
         self._result = read_if_present(self.paths.engine_result)
         if self._result is None:
@@ -191,31 +205,8 @@ class Bench:
     def _served_name(self, run: ScheduledRun) -> str:
         return self.plan["models"][run.server["model"]]["served_name"]
 
-    def _new_server(self, run: ScheduledRun) -> RunningServer:
-        self.stop_server()
-        endpoint = self._machine.endpoint(run.server["url"], self._key, self.plan["client_env"].get("SSL_CERT_FILE"))
-        self.server = RunningServer(self._machine, endpoint, self._supervisor(run), self._secrets["hidden"])
-        return self.server
-
-    def _supervisor(self, run: ScheduledRun) -> Supervisor | None:
-        if run.server["build"] is None:
-            return None
-        unit = self.plan["units"][run.point["unit"]]
-        secrets = self._secrets["servers"].get(run.server["name"], NO_SERVER_SECRETS)
-        if self.plan["systemd"]:
-            return MeasuredUnit(self._machine, unit, secrets)
-        return ChildProcess(self._machine, unit, secrets)
-
     def _ready_server(self, kind: ServerKind, run: ScheduledRun, record: OpenRecord) -> RunningServer:
-        server = self.server
-        wanted = (run.server["name"], run.repeat)
-        if server is None or self.plan["restart"] == "run" or self._started_for != wanted:
-            server = self._new_server(run)
-            self._started_for = wanted
-            timeout = self.plan["timeouts"]["start"]
-            if server.supervisor:
-                server.start(timeout)
-            server.require_ready(kind, self._served_name(run), run.server["needs_chat"], timeout)
+        server = self.servers.ready(kind, run, self._served_name(run))
         if not server.supervisor and (version := server.endpoint.version()) != record["build"]["version"]:
             # It was replaced in mid-study, so its runs from here on are no repeats of the earlier ones.
             record["build"]["version"] = version

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 from vllm_fleet.common.cpulists import parse_cpu_list
@@ -189,20 +190,30 @@ def _memory_off_node(worker: WorkerEvidence) -> Iterator[Reason]:
         yield Code.REMOTE_MEMORY.reason(cpus=worker["computing"], gib=remote, total_gib=total)
 
 
-def _disturbed(evidence: Evidence) -> Iterator[Reason]:
+def seconds_disturbed(evidence: Evidence) -> float:
+    """For how long, up to the end of this slice, other work has taken its cores without a break."""
+    if any(_contention(evidence, math.inf)):
+        return round(evidence.get("disturbed_before_seconds", 0) + evidence["window_seconds"], 2)
+    return 0
+
+
+def _contention(evidence: Evidence, seconds: float) -> Iterator[Reason]:
     other = evidence["other_load_cores"]
-    window = evidence["window_seconds"]
     worst_other = evidence["worst_core_other_load"] or 0
     worst_steal = evidence["worst_core_steal_share"]
     # The floors, in seconds, keep a login or a timer from marking a short run.
-    if other > max(0.2, 0.01 * evidence["worker_cores"]) and other * window > 2:
+    if other > max(0.2, 0.01 * evidence["worker_cores"]) and other * seconds > 2:
         yield Code.OTHER_LOAD.reason(cores=other)
-    elif worst_other > _WORST_CORE_SHARE and worst_other * window > 2:
+    elif worst_other > _WORST_CORE_SHARE and worst_other * seconds > 2:
         yield Code.OTHER_LOAD_ON_A_CORE.reason(percent=100 * worst_other)
-    if evidence["steal_share"] > 0.05 and evidence["steal_share"] * window > 1:
+    if evidence["steal_share"] > 0.05 and evidence["steal_share"] * seconds > 1:
         yield Code.STEAL.reason(percent=100 * evidence["steal_share"])
-    elif worst_steal > _WORST_CORE_SHARE and worst_steal * window > 2:
+    elif worst_steal > _WORST_CORE_SHARE and worst_steal * seconds > 2:
         yield Code.STEAL_ON_A_CORE.reason(percent=100 * worst_steal)
+
+
+def _disturbed(evidence: Evidence) -> Iterator[Reason]:
+    yield from _contention(evidence, evidence.get("disturbed_before_seconds", 0) + evidence["window_seconds"])
     if (swapped := evidence["swapped_pages"] or 0) > 1000:
         yield Code.SWAPPED.reason(pages=swapped)
     if evidence["oom_kills"]:

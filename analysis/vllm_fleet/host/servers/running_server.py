@@ -9,6 +9,7 @@ from vllm_fleet.common.secrets import hide
 from vllm_fleet.contract.failure import RunFailed, last_lines
 from vllm_fleet.contract.invalid_run_reasons import Code
 from vllm_fleet.contract.run_evidence import Evidence
+from vllm_fleet.contract.starts import Step
 from vllm_fleet.host.servers.endpoint import Endpoint
 from vllm_fleet.host.servers.supervisors import Supervisor
 from vllm_fleet.host.system.os_interface import Machine
@@ -33,6 +34,7 @@ class RunningServer:
         self.pid: int | None = None
         self.startup_seconds: float | None = None
         self.template_tokens = 0
+        self.warm_for: set[Step] = set()
         self._hidden = [*hidden, endpoint.key or ""]
         self._essential: list[int] = []
         self._began = self._clock.monotonic()

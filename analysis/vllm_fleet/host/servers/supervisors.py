@@ -76,8 +76,10 @@ def stop_leftovers(machine: Machine, plan: StudyPlan | None, systemd: bool) -> N
     finally:
         if systemd:
             _stop_measured_units(machine)
-        elif plan and (containers := [unit["container"] for unit in plan["units"].values() if unit["container"]]):
-            _remove_container(machine, containers[0])  # Measured servers take turns under one name.
+        elif plan:
+            containers = [unit["container"] for unit in plan["units"].values() if unit["container"]]
+            for container in {each["name"]: each for each in containers}.values():
+                _remove_container(machine, container)
 
 
 class _SystemdUnit:
@@ -102,18 +104,23 @@ class MeasuredUnit(_SystemdUnit):
     def __init__(self, machine: Machine, unit: Unit, secrets: ServerSecrets) -> None:
         super().__init__(machine, unit["unit"], unit["container"])
         self._private = private_environment(unit, secrets)
+        self._log = _own_file(UNIT_LOG, unit)
+        self._secrets_file = _own_file(machine.paths.server_secrets, unit)
 
     def start(self) -> int:
-        _begin_log(UNIT_LOG)
+        _begin_log(self._log)
         if self._private:
-            write_atomically(self._machine.paths.server_secrets, self._private.encode(), mode=0o600)
+            write_atomically(self._secrets_file, self._private.encode(), mode=0o600)
         return super().start()
 
     def log(self) -> str:
-        return _read_log(UNIT_LOG)
+        return _read_log(self._log)
 
     def stop(self) -> None:
-        _stop_measured_units(self._machine)
+        self._secrets_file.unlink(missing_ok=True)
+        self._log.unlink(missing_ok=True)
+        stop_units(self._machine, self.name)
+        self._machine.systemctl("reset-failed", self.name)
 
 
 class ServedUnit(_SystemdUnit):
@@ -140,11 +147,12 @@ class ChildProcess:
         self._env = reveal_variables(unit["env"], secrets["variables"])
         self._child: subprocess.Popen[bytes] | None = None
         self._shared_memory = SharedMemoryFiles(machine.proc)
+        self._log = _own_file(machine.paths.server_log, unit)
 
     def start(self) -> int:
-        _begin_log(self._machine.paths.server_log)
+        _begin_log(self._log)
         env = {**os.environ, **self._env} if self._container else self._env
-        with self._machine.paths.server_log.open("wb") as log:
+        with self._log.open("wb") as log:
             self._child = children.start(self._machine, self._argv, env=env, stdout=log, stderr=log)
         return _vllm_process(self._machine, self._container, self._child.pid)
 
@@ -153,7 +161,7 @@ class ChildProcess:
         return -code if code and code < 0 else None
 
     def log(self) -> str:
-        return _read_log(self._machine.paths.server_log)
+        return _read_log(self._log)
 
     def stop(self) -> None:
         if self._child:
@@ -167,11 +175,20 @@ class ChildProcess:
 
 
 def _stop_measured_units(machine: Machine) -> None:
-    machine.paths.server_secrets.unlink(missing_ok=True)
+    _remove_with_any_suffix(machine.paths.server_secrets)
     if units := measured_units(machine.paths):
-        UNIT_LOG.unlink(missing_ok=True)
+        _remove_with_any_suffix(UNIT_LOG)
         stop_units(machine, *units)
         machine.systemctl("reset-failed", *units)
+
+
+def _own_file(path: Path, unit: Unit) -> Path:
+    return Path(f"{path}{unit.get('suffix', '')}")
+
+
+def _remove_with_any_suffix(path: Path) -> None:
+    for each in [path, *path.parent.glob(f"{path.name}.rival[0-9]")]:
+        each.unlink(missing_ok=True)
 
 
 def _begin_log(log: Path) -> None:

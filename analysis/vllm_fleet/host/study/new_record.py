@@ -27,7 +27,7 @@ def new_record(plan: StudyPlan, run: ScheduledRun, launch: str, records: list[Re
     if run.server["build"]:
         described["host"]["kernel"] = os.uname().release  # A reboot in mid-study may bring another than the plan saw.
     order = max((record["order"] for record in records), default=0) + 1
-    return {
+    record: OpenRecord = {
         "format": RUN_FORMAT,
         "format_version": FORMAT_VERSION,
         "study": plan["study"],
@@ -50,6 +50,9 @@ def new_record(plan: StudyPlan, run: ScheduledRun, launch: str, records: list[Re
         "evidence": {},
         "failure": None,
     }
+    if "slice" in described:
+        record["slice"] = described["slice"]
+    return record
 
 
 def ended_record(begun: OpenRecord, reasons: list[Reason], result: bytes | None) -> Record:

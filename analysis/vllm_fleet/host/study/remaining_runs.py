@@ -15,6 +15,7 @@ from vllm_fleet.contract.plan import (
     ServerAtUrl,
 )
 from vllm_fleet.contract.run_record import LoadPoint, Record, is_sound
+from vllm_fleet.contract.starts import Step, step_of
 from vllm_fleet.kinds import KINDS
 from vllm_fleet.kinds.base import Kind
 
@@ -37,7 +38,10 @@ class ScheduledRun:
     @property
     def label(self) -> str:
         load = self.point["load"]
-        return f"{self.server['name']}_{self.point['workload']['name']}_{load['shape']}{load['value']:g}_r{self.repeat}"
+        label = f"{self.server['name']}_{self.point['workload']['name']}_{load['shape']}{load['value']:g}"
+        if "slice" in self.point:
+            return f"{label}_r{self.repeat}s{self.point['slice']['number']}"
+        return f"{label}_r{self.repeat}"
 
 
 def scheduled_runs(plan: LaunchedPlan) -> list[ScheduledRun]:
@@ -93,11 +97,11 @@ def passed_over(plan: LaunchedPlan, records: list[Record]) -> dict[str, LoadPoin
         return {}
     sound = _latest_sound(records_that_count(plan, records))
     runs = scheduled_runs(plan)
-    repeats: dict[int, list[Record]] = {}
+    made: dict[tuple[str, Step], list[ScheduledRun]] = {}
     for run in runs:
         if run.key in sound:
-            repeats.setdefault(run.index, []).append(sound[run.key])
-    missed = [plan["points"][index] for index, made in repeats.items() if _clearly_missed(made, misses)]
+            made.setdefault((run.point["server"], step_of(run.point)), []).append(run)
+    missed = [same[0].point for same in made.values() if _clearly_missed([sound[run.key] for run in same], misses)]
     missed.sort(key=lambda point: point["load"]["value"])
     found: dict[str, LoadPoint] = {}
     for run in runs:

@@ -18,6 +18,7 @@ from vllm_fleet.contract.formats import ACTIVE_STUDY_FORMAT
 from vllm_fleet.contract.invalid_run_reasons import Code
 from vllm_fleet.contract.progress import ActiveStudy
 from vllm_fleet.contract.run_record import Record, Status, is_sound
+from vllm_fleet.contract.starts import Step, step_of
 from vllm_fleet.host.bench.measure import Bench
 from vllm_fleet.host.evidence.validity import judge
 from vllm_fleet.host.serve.lock import serving_lock
@@ -65,6 +66,7 @@ class StudyLoop:
         self._failed_starts: Counter[str] = Counter()
         self._pace = active["pace"]
         self._must_pause = plan["pause_serving"]
+        self._announced: tuple[int, Step] | None = None
 
     def run(self) -> None:
         try:
@@ -113,7 +115,7 @@ class StudyLoop:
             self._pause_once()
             if is_sound(self._attempt(run)):
                 break
-            self.bench.stop_server()
+            self.bench.servers.stop(name)
             if self._failed_starts[name] == attempts:
                 self.problems.append(
                     f"{name} failed to start {attempts} times in a row, so its other runs were left out."
@@ -154,7 +156,7 @@ class StudyLoop:
         else:
             self._failed_starts.pop(run.server["name"], None)
         begun["finished"] = now(self._machine.clock)
-        files = self.bench.files()
+        files = self.bench.files(run)
         if failure:
             record = failed_record(begun, failure, files.get(RESULT_FILE))
         else:
@@ -166,7 +168,12 @@ class StudyLoop:
         """Say that a run begins. Returns a function that waits until the controller is idle again.
 
         A controller fetches the last run as this one begins, which takes CPU time that must not be measured.
+        Slices are too short for that, so only the first at each load wakes it.
         """
+        turns = (run.repeat, step_of(run.point))
+        if "slice" in run.point and turns == self._announced:
+            return lambda: None
+        self._announced = turns
         patience = _CONTROLLER_SECONDS if self.store.follower_is_idle() else 0
         self._report(run.label)
         machine = self._machine

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from vllm_fleet.compare.groups.label_repeats import DEFAULT_VARIANT
 from vllm_fleet.compare.groups.pairs import Pair
+from vllm_fleet.compare.groups.turns import MARGIN
 from vllm_fleet.compare.history import History, HistoryEntry
 from vllm_fleet.report.findings import GroupFindings
 from vllm_fleet.report.page import Block, Figure, Heading, Line, Paragraph, Row, Table, WarningLine
@@ -35,9 +36,9 @@ def history_section(each: GroupFindings, figures: Mapping[str, Figure]) -> Itera
         return
     yield Heading("Over time", 3)
     yield Paragraph(
-        "A change is proven if its interval, corrected for the number of steps, excludes 1 and reaches beyond 5%. "
-        "It may come from anything that differs, or from the host itself, because the measurements were not made in "
-        "turns."
+        "A change is proven if its interval excludes 1. The interval is corrected for the number of steps, and "
+        f"widened by the {MARGIN:.0%} by which one day may differ from another. "
+        "A change may come from anything that differs, or from the host itself."
     )
     if "history" in figures:
         yield figures["history"]

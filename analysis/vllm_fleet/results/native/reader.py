@@ -12,7 +12,7 @@ from pydantic_core import from_json, to_json
 from vllm_fleet.common.run_folders import RESULT_FILE
 from vllm_fleet.common.secrets import conceal_variables, hide, secrets_in_variables
 from vllm_fleet.common.untrusted_values import number, text
-from vllm_fleet.contract.invalid_run_reasons import Effect, describe, effect_of
+from vllm_fleet.contract.invalid_run_reasons import Code, Effect, describe, effect_of
 from vllm_fleet.contract.metrics import CACHE_HIT_RATE, metric_named
 from vllm_fleet.contract.run_record import HostRecord, Record
 from vllm_fleet.kinds import KINDS
@@ -28,6 +28,10 @@ from vllm_fleet.upstream.flags import conceal_command, secrets_in_command
 
 _HOST = TypeAdapter(MeasuredHost)
 _COLLECT_AGAIN = "Collect the run from the host again."
+_BUSY_HOST = {
+    code.name.lower()
+    for code in (Code.OTHER_LOAD, Code.OTHER_LOAD_ON_A_CORE, Code.STEAL, Code.STEAL_ON_A_CORE, Code.SWAPPED)
+}
 # The keys that tell workloads apart, in the order in which a report shows them.
 _WORKLOAD_KEYS = (
     *("dataset", "subset_sha256", "input_tokens", "output_tokens", "natural_stop", "sampling", "seed", "warmups"),
@@ -76,11 +80,12 @@ def read_run(path: Path, document: object, present_names: Mapping[str, str]) -> 
         client_command=" ".join(map(_quote, record["client"]["argv"] or ())) or None,
         status=record["status"],
         reasons=[hide(describe(reason), secrets) for reason in record["reason_codes"]],
-        sample=f"{record['study']}/{host.name}/{server['start_id'] or record['id']}",
+        sample=f"{record['study']}/{host.name}/{_start_of(record)}",
         study=record["study"],
         launch=record["launch"],
         key=record["key"],
         repeat=record["repeat"],
+        slice=record.get("slice"),
         attempt=record["attempt"],
         fingerprint=server["fingerprint"],
         given_settings=given_settings(settings, server["reasons"]),
@@ -88,6 +93,7 @@ def read_run(path: Path, document: object, present_names: Mapping[str, str]) -> 
         rows=record["sent"]["rows"] if "sent" in record else None,
         ceiling=record.get("ceiling"),
         worker_utilisation=record["evidence"].get("worker_utilisation"),
+        disturbed=any(reason["code"] in _BUSY_HOST for reason in record["reason_codes"]),
         outside_cause=Effect.OUTSIDE in effects and Effect.SERVER not in effects,
     )
     if failure := record["failure"]:
@@ -104,6 +110,17 @@ def read_run(path: Path, document: object, present_names: Mapping[str, str]) -> 
 
 def measured_host(host: HostRecord) -> MeasuredHost:
     return _HOST.validate_python(host)
+
+
+def _start_of(record: Record) -> str:
+    """The start of the run's server. The slices that were meant to share one count as one, even if it was cut short."""
+    server = record["server"]
+    if "slice" not in record:
+        return server["start_id"] or record["id"]
+    start = f"{server['name']} {server['fingerprint']} {record['repeat']}"
+    if server.get("restart") == "run":
+        start += f" {record['workload']['name']} {record['load']['shape']} {record['load']['value']}"
+    return start
 
 
 def _add_result(run: Run, record: Record, record_path: Path) -> None:
