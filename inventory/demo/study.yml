@@ -3,7 +3,9 @@
 all:
   vars:
     fleet_supervisor: process
+    # Both servers stay up, and take three short turns each at each load.
     fleet_restart: repeat
+    fleet_slices: 3
     fleet_enforce_eager: true
     # This holds the model's whole context, and leaves the rest of the memory to your other programs.
     fleet_kv_cache_gib: 1

@@ -30,3 +30,18 @@ PauseServing = Annotated[
 Tolerance = Annotated[float, typer.Option(metavar="PERCENT", help="The loss that is still acceptable.")]
 Markdown = Annotated[bool, typer.Option("--markdown", help="Print the verdict as Markdown, for a CI job's summary.")]
 Redo = Annotated[Literal["suspect"] | None, typer.Option(help="Measure these runs again, as a further attempt.")]
+MaxMinutes = Annotated[
+    float | None, typer.Option(min=0, help="The budget in time: begin no round that would end later.")
+]
+
+
+def words(**values: object) -> list[str]:
+    """Returns those of these options that are set, as they would be typed."""
+    typed = []
+    for name, value in values.items():
+        flag = f"--{name.replace('_', '-')}"
+        if value is True:
+            typed.append(flag)
+        elif value:
+            typed.append(f"{flag}={value}")
+    return typed

@@ -7,6 +7,8 @@ from typing import TypedDict, cast
 
 from tabulate import tabulate
 
+from vllm_fleet.common.hashing import digest
+from vllm_fleet.common.hosts_apart import no_shared_work, sets_apart
 from vllm_fleet.contract.action_results import Preflight, PreflightState
 from vllm_fleet.contract.plan import OwnServer, ServerAtUrl, SkippedServer, StudyAssessment, StudyPlan
 from vllm_fleet.contract.run_record import HostRecord, ServerSettings
@@ -14,7 +16,7 @@ from vllm_fleet.contract.speed_estimates import Budget, Interval
 from vllm_fleet.contract.starts import is_later_slice
 from vllm_fleet.control.progress_text import skipped_lines
 from vllm_fleet.kinds import KINDS
-from vllm_fleet.kinds.base import ClientKind, EngineKind
+from vllm_fleet.kinds.base import ClientKind, EngineKind, WorkloadKind
 from vllm_fleet.plan.for_study import complete_study
 from vllm_fleet.plan.installs import expected_proofs
 from vllm_fleet.plan.time_and_cost import NO_BUDGET
@@ -74,6 +76,22 @@ def plan_view(host: str, preflight: Preflight) -> PlanView:
             view["runs"] = len(plan["order"])
             view["servers"] = [_server_view(server, plan) for server in plan["servers"].values()]
     return view
+
+
+def hosts_apart_warning(preflights: Mapping[str, Preflight]) -> str | None:
+    """A warning if the report will have nothing by which to compare some of these hosts."""
+    hosts_by_work: dict[str, set[str]] = {}
+    for host, preflight in preflights.items():
+        assessment = cast(StudyAssessment | None, preflight["assessment"])
+        if not (assessment and (plan := assessment["plan"])):
+            continue
+        for point in plan["points"]:
+            if isinstance(KINDS[point["workload"]["kind"]], WorkloadKind):
+                family = plan["models"][plan["servers"][point["server"]]["model"]]["family"]
+                work = digest([family, {**point["workload"], "name": None}, point["load"]["shape"]])
+                hosts_by_work.setdefault(work, set()).add(host)
+    sets = sets_apart(hosts_by_work.values())
+    return no_shared_work(sets) if sets else None
 
 
 def plan_text(view: PlanView) -> str:

@@ -5,8 +5,9 @@ from statistics import geometric_mean, mode
 from typing import Literal
 
 from vllm_fleet.common.cpulists import parse_cpu_list
-from vllm_fleet.compare.groups.series import Point
+from vllm_fleet.compare.groups.series import WIDE_SPREAD, Point
 from vllm_fleet.contract.speed_estimates import Ceiling, Rates, Share
+from vllm_fleet.kinds.base import WorkloadKind
 from vllm_fleet.results.measurement import Run
 from vllm_fleet.speed.latency_model import LARGE_MODEL_FLOPS
 
@@ -23,6 +24,7 @@ class CeilingShares:
     ceiling: Ceiling
     rates: Rates
     shares: dict[str, Share]  # By phase.
+    host_was_busy: bool  # Then no setting is to blame for a low share.
 
     @property
     def cores(self) -> int:
@@ -31,7 +33,7 @@ class CeilingShares:
     @property
     def likely_cause(self) -> str | None:
         if any(each["share"] < _LOW[each["binds"]] for each in self.shares.values()):
-            return self._why_low()
+            return "other work kept the host busy" if self.host_was_busy else self._why_low()
         if self.cores * 2 <= (self.run.host.physical_cores or 0):  # Then its ceiling is not the host's.
             return f"it has only {self.cores} of the host's {self.run.host.physical_cores} cores"
         return None
@@ -73,7 +75,11 @@ def ceiling_shares_at(point: Point) -> CeilingShares | None:
                 latest = (run, ceiling, ceiling["rates"])
     if latest is None:
         return None
-    return CeilingShares(*latest, {phase: _over_repeats(shares) for phase, shares in by_phase.items()})
+    means = {phase: _over_repeats(shares) for phase, shares in by_phase.items()}
+    kind = latest[0].kind
+    spread = point.spread(kind.lead) if isinstance(kind, WorkloadKind) else None
+    was_busy = any(run.disturbed for run in point.runs) or (spread or 0) > WIDE_SPREAD
+    return CeilingShares(*latest, means, was_busy or latest[2]["disturbed"])
 
 
 def _over_repeats(shares: list[Share]) -> Share:

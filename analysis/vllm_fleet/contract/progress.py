@@ -90,6 +90,7 @@ class StudySummary(TypedDict, total=False):
     former_names: list[str]  # Runs beside this file that have one of these are this host's.
     fingerprint: str  # Of the variables that `planned` comes from.
     launched: list[str]  # The fingerprints that were launched from this folder, with the latest last.
+    workloads: list[str]  # In the study's order, which that of the runs need not follow.
     planned: list[PlannedRun]
     skipped: list[SkippedServer]
     problems: list[str]

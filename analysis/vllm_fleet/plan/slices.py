@@ -14,7 +14,7 @@ from vllm_fleet.study.servers import MOST_AUTO_SLICES, expand_servers
 
 _LEAST_PROMPTS = 4
 _LEAST_SLICES = 2
-_SECONDS_BETWEEN_TURNS = 2
+SECONDS_BETWEEN_TURNS = 2
 _TURNS_OVER_STARTS = 2
 
 
@@ -51,10 +51,7 @@ def in_slices(
 
 
 def _auto_counts(study: Study, points: list[PlannedPoint], expected: Expected) -> dict[tuple[str, Step], int]:
-    """As many slices as last about twice as long as a start, and the same number for all rivals.
-
-    More would say ever less about one start, and fewer would spend the host's time on starts.
-    """
+    """The slices of each server at each step, by the plan's estimates. Rivals get the same number."""
     turns: dict[tuple[str, Step | None], list[float]] = defaultdict(list)
     starts: dict[tuple[str, Step | None], dict[str, float]] = defaultdict(dict)
     families = {server.name: study.family_of(server.model) for server in expand_servers(study)}
@@ -67,10 +64,15 @@ def _auto_counts(study: Study, points: list[PlannedPoint], expected: Expected) -
         keys[server, step_of(point)] = key
         load = point["load"]
         arrivals = load["prompts"] / load["value"] if load["shape"] == "rate" else 0
-        turns[key].append(max(Span(*run["work"]).likely, arrivals) + _SECONDS_BETWEEN_TURNS)
+        turns[key].append(max(Span(*run["work"]).likely, arrivals))
         starts[key][server] = Span(*expected["servers"][server]["start"]).likely
-    counts = {}
-    for place, key in keys.items():
-        count = round(_TURNS_OVER_STARTS * sum(starts[key].values()) / sum(turns[key]))
-        counts[place] = min(max(count, _LEAST_SLICES), MOST_AUTO_SLICES)
-    return counts
+    return {place: slices_for(list(starts[key].values()), turns[key]) for place, key in keys.items()}
+
+
+def slices_for(start_seconds: list[float], turn_seconds: list[float]) -> int:
+    """As many slices as last about twice as long as their starts.
+
+    More would say ever less about one start, and fewer would spend the host's time on starts.
+    """
+    one_each = sum(turn_seconds) + SECONDS_BETWEEN_TURNS * len(turn_seconds)
+    return min(max(round(_TURNS_OVER_STARTS * sum(start_seconds) / one_each), _LEAST_SLICES), MOST_AUTO_SLICES)

@@ -27,7 +27,6 @@ from vllm_fleet.kinds.base import WorkloadKind
 from vllm_fleet.report.findings import Findings, GroupFindings
 from vllm_fleet.report.sections.comparisons import compared_metrics, ranges
 from vllm_fleet.report.sections.verdict import verdict_json
-from vllm_fleet.report.text.rankings import remedies
 from vllm_fleet.report.text.requests import length_spreads, row_counts
 from vllm_fleet.results.measurement import Load
 
@@ -83,6 +82,7 @@ def report_json(findings: Findings, summary: str, answer: Sequence[str], rows: S
         "price_source": options.price_source,
         "target_rate": options.target_rate,
         "currency": options.currency,
+        "invocation": options.invocation and options.invocation.model_dump(),
         "gate": _gate(findings),
         "upgrades": [
             {"baseline": each.baseline, "candidate": each.candidate, **verdict_json(each.outcome)}
@@ -137,6 +137,7 @@ def _ranking(ranking: Ranking | None, each: GroupFindings) -> _Json | None:
         **_decision(ranking.undecided_reasons, each),
         "load": vars(ranking.leader.point.load),
         "tied": [runner_up.capacity.series.name for runner_up in ranking.standing("tied")],
+        "same_type": [runner_up.capacity.series.name for runner_up in ranking.standing("same type")],
         "undecided": [runner_up.capacity.series.name for runner_up in ranking.standing("undecided")],
         "ahead_of": [
             {"server": runner_up.capacity.series.name, "ratio": runner_up.lead.value, **_bounds(runner_up.bounds)}
@@ -150,7 +151,7 @@ def _decision(reasons: Sequence[UndecidedReason], each: GroupFindings) -> _Json:
     return {
         "decided": not reasons,
         "reasons": [undecided.reason for undecided in reasons],
-        "remedy": remedies(reasons, each.group, each.slo) or None,
+        "remedy": each.remedies.words(reasons) or None,
     }
 
 

@@ -2,9 +2,11 @@
 
 import os
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from vllm_fleet.common.errors import FleetError
+from vllm_fleet.common.hosts_apart import sets_apart
 from vllm_fleet.compare.groups.grouping import family_of, group_sides
 from vllm_fleet.compare.groups.label_repeats import latest_machines
 from vllm_fleet.compare.groups.pairs import Pair, pairs_along_axes
@@ -19,6 +21,7 @@ from vllm_fleet.compare.verdict.upgrades import UpgradeJudge
 from vllm_fleet.contract.run_record import Status
 from vllm_fleet.report.options import Options
 from vllm_fleet.report.page import Link
+from vllm_fleet.report.text.remedies import Remedies
 from vllm_fleet.results.load import Results
 from vllm_fleet.results.measurement import MeasuredHost, Run
 from vllm_fleet.results.missing.unmeasured import find_unmeasured
@@ -36,6 +39,7 @@ class GroupFindings:
     verdicts: dict[Pair, Judgement]  # For the latest pairs of builds.
     fastest: Ranking | None
     histories: list[History]
+    remedies: Remedies
     # These are there only if the options ask for them.
     capacities: list[Capacity] = field(default_factory=list)
     host_counts: dict[Capacity, HostCount] = field(default_factory=dict)
@@ -86,7 +90,8 @@ class Findings:
         capacities = [Capacity(each, slo, self.price_of(each.example.host)) for each in group.series]
         servers = servers_to_rank(group, capacities, self._ungrouped, self._absent, self._families)
         fastest = Ranker(servers, by_cost=False).ranking()
-        found = GroupFindings(group, slo, pairs, verdicts, fastest, histories(group))
+        remedies = Remedies(group, slo, self.results, options)
+        found = GroupFindings(group, slo, pairs, verdicts, fastest, histories(group), remedies)
         if not options.asks_capacity or (options.slo and not slo):
             return found
         found.capacities = capacities
@@ -109,10 +114,28 @@ class Findings:
             return False
         return host.is_like(self._machines.get(host.name, host))
 
-    @property
+    @cached_property
     def leading_groups(self) -> list[GroupFindings]:
-        """The groups, with those that compare several servers first, and superseded ones last."""
-        return sorted(self.groups, key=lambda each: (each.group.is_superseded, len(each.group.series) == 1))
+        """The groups in the order of the study's workloads and models. Of one workload, comparisons come first."""
+        workloads: dict[str | None, int] = {}
+        families: dict[str | None, int] = {}
+        for study in self.results.studies:
+            for name in (*study.workloads, *(each.workload for each in study.planned)):
+                workloads.setdefault(name, len(workloads))
+            for each in study.planned:
+                families.setdefault(self._families.get(each.model), len(families))
+
+        def place(each: GroupFindings) -> tuple[bool, int, bool, int]:
+            group = each.group
+            workload = workloads.get(group.workload.name, len(workloads))
+            return group.is_superseded, workload, len(group.series) == 1, families.get(group.family, len(families))
+
+        return sorted(self.groups, key=place)
+
+    @property
+    def hosts_apart(self) -> list[list[str]]:
+        """The sets of hosts that share no model and workload with each other. It is empty if there is only one."""
+        return sets_apart([{series.labels.host for series in each.group.series} for each in self.groups])
 
     @property
     def hosts(self) -> list[MeasuredHost]:

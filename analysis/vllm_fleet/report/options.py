@@ -3,15 +3,25 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TypeVar
 
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.common.group_by import group_by
 from vllm_fleet.compare.verdict.metric_checks import Thresholds
 from vllm_fleet.contract.action_results import ReportOptions
+from vllm_fleet.study.invocation import Invocation
 from vllm_fleet.study.slo import Slo, parse_slo
 
 _Option = TypeVar("_Option", str, float)
+
+
+@dataclass(frozen=True)
+class ReportCommand:
+    """The arguments of `vllm-fleet report`, which must be run again after a remedy for its question to be answered."""
+
+    paths: Sequence[Path]
+    options: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -25,6 +35,8 @@ class Options:
     thresholds: Thresholds = field(default_factory=Thresholds)
     baseline_is_saved: bool = False  # From an earlier report, so it need not be among these results.
     price_source: str | None = None  # The file and the columns that the prices were read from.
+    invocation: Invocation | None = None  # The command that measured the study.
+    report_command: ReportCommand | None = None
 
     def __post_init__(self) -> None:
         for host, price in self.prices.items():

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from vllm_fleet.compare.groups.series import Group
+from vllm_fleet.compare.groups.turns import MARGIN
 from vllm_fleet.report.findings import Findings, GroupFindings
 from vllm_fleet.report.page import Block, Bullets, Callout, Figure, Heading, Line, Paragraph, Table, WarningLine
 from vllm_fleet.report.sections import measurements
@@ -32,7 +33,10 @@ _TERMS = (
     ("Spread", "the fastest repeat over the slowest."),
     ("Ratios", "a server over its baseline, with the 95% interval in brackets. For a time, below 1 is better."),
     ("Tied", "shown to be within 5% of each other. Undecided means that the runs cannot tell."),
-    ("Hosts", f"one host is one sample of its type. A month is {HOURS_A_MONTH} hours."),
+    (
+        "Hosts",
+        f"a lead over another host must clear {MARGIN:.0%}, as instances differ. A month is {HOURS_A_MONTH} hours.",
+    ),
 )
 
 

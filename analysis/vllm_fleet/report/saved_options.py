@@ -16,6 +16,7 @@ from vllm_fleet.report.options import Options, agreed_options
 from vllm_fleet.results.find_files import REPORT_JSON
 from vllm_fleet.results.json_documents import read_documents
 from vllm_fleet.results.measurement import UnreadableError
+from vllm_fleet.study.invocation import Invocation
 
 
 class _SavedOptions(BaseModel):
@@ -27,6 +28,7 @@ class _SavedOptions(BaseModel):
     price_source: str | None = None
     target_rate: PositiveFloat | None = None
     currency: str | None = None
+    invocation: Invocation | None = None
 
 
 def read_saved_options(paths: Sequence[Path], given: Collection[str] = ()) -> Options:
@@ -52,6 +54,8 @@ def read_saved_options(paths: Sequence[Path], given: Collection[str] = ()) -> Op
     sources = {each.price_source for each in kept.values() if each.prices}
     if len(sources) == 1:
         options = replace(options, price_source=sources.pop())
+    if len(kept) == 1:
+        options = replace(options, invocation=next(iter(kept.values())).invocation)
     return replace(options, conflicts=conflicts, baseline_is_saved=True)
 
 

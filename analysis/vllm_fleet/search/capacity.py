@@ -9,7 +9,8 @@ from vllm_fleet.common.errors import FleetError
 from vllm_fleet.compare.slo.capacity import Capacity
 from vllm_fleet.contract.metrics import INPUT_THROUGHPUT, OUTPUT_THROUGHPUT, REQUEST_THROUGHPUT
 from vllm_fleet.contract.run_record import LoadShape
-from vllm_fleet.search.rounds import Measure, NothingMeasured, Round, SearchStopped
+from vllm_fleet.search.budget import Budget
+from vllm_fleet.search.rounds import Measure, NothingMeasured, Round, Say, SearchStopped
 from vllm_fleet.search.server_under_test import CountRequests, Subject, with_load
 from vllm_fleet.study.slo import Slo
 from vllm_fleet.study.workloads import Workload
@@ -29,6 +30,11 @@ class CapacityGoal:
     highest: float | None = None
     repeats: int = 3
     seconds: float = 60  # Of arrivals at a rate, for a queue to show.
+    max_minutes: float | None = None
+
+
+class _OutOfTime(Exception):
+    """The next round would end after --max-minutes."""
 
 
 class TriedLoad(TypedDict):
@@ -48,6 +54,7 @@ class CapacityAnswer(TypedDict):
     shape: LoadShape
     capacity: float | None
     at_least: bool
+    out_of_time: bool  # Then `capacity` is null, and `loads` says what is known.
     output_throughput: float | None
     request_throughput: float | None
     cost_per_million_output_tokens: float | None
@@ -110,7 +117,12 @@ class CapacitySearch:
     """Finds the highest load at which one server meets the SLO."""
 
     def __init__(
-        self, subject: Subject, goal: CapacityGoal, measure: Measure, count: CountRequests | None = None
+        self,
+        subject: Subject,
+        goal: CapacityGoal,
+        measure: Measure,
+        count: CountRequests | None = None,
+        say: Say = lambda _: None,
     ) -> None:
         self.subject = subject
         self.goal = replace(goal, slo=subject.applicable_slo(goal.slo))
@@ -118,6 +130,8 @@ class CapacitySearch:
         self._count = count
         self.highest = self._highest()
         self._rounds: dict[float, Round] = {}
+        self._say = say
+        self._budget = Budget(goal.max_minutes)
 
     def run(self) -> CapacityAnswer:
         subject = self.subject
@@ -131,19 +145,33 @@ class CapacitySearch:
             sized = subject.as_sized()
             kv_cache_gib = subject.layout(sized, self._workload(self.highest)).kv_cache_gib or sized.kv_cache_gib
             self._settings = sized.model_copy(update={"kv_cache_gib": kv_cache_gib})
-        limit = find_limit(
-            lambda value: self._meets(value, repeats=1),
-            lambda value: self._meets(value, repeats=1 + self.goal.repeats),
-            max(subject.workload.values_of(shape), default=1),
-            (min(_LOWEST[shape], self.highest), self.highest),
-            whole=shape == "concurrency",
-        )
+        try:
+            limit = find_limit(
+                lambda value: self._try(value, repeats=1),
+                lambda value: self._try(value, repeats=1 + self.goal.repeats),
+                max(subject.workload.values_of(shape), default=1),
+                (min(_LOWEST[shape], self.highest), self.highest),
+                whole=shape == "concurrency",
+            )
+        except _OutOfTime:
+            return {**self._answer(None), "out_of_time": True}
         return self._answer(limit)
+
+    def _try(self, value: float, repeats: int) -> bool:
+        if self._rounds and not self._budget.allows(whole_runs=max(repeats - 1, 1)):
+            raise _OutOfTime
+        meets = self._meets(value, repeats)
+        good, bad = _bracket({each: self._met(each) for each in self._rounds})
+        runs = "once" if repeats == 1 else f"in {repeats} repeats"
+        known = f"at least {good:g}" if bad == math.inf else f"from {good:g} to below {bad:g}"
+        self._say(f"{self.goal.shape} {value:g} {'meets' if meets else 'misses'} the SLO {runs}; the limit is {known}")
+        return meets
 
     def _meets(self, value: float, repeats: int) -> bool:
         variant = self.subject.server.variant
         done = self.measure(self.subject.variables({variant: self._settings}, self._workload(value), repeats))
         self._rounds[value] = done
+        self._budget.spend(done)
         capacity = self._capacity(value)
         if capacity is None:
             # A server that cannot start, or that has carried no load at all, says nothing about this one.
@@ -200,6 +228,7 @@ class CapacitySearch:
             "shape": self.goal.shape,
             "capacity": limit,
             "at_least": limit == self.highest,
+            "out_of_time": False,
             "output_throughput": found.rate(OUTPUT_THROUGHPUT) if found else None,
             "request_throughput": found.rate(REQUEST_THROUGHPUT) if found else None,
             "cost_per_million_output_tokens": found.cost_per_million(OUTPUT_THROUGHPUT) if found else None,

@@ -64,6 +64,8 @@ class Round:
 Variables = dict[str, object]
 """fleet_ variables without their prefix, which replace the study's for one round. The schema checks them."""
 Measure = Callable[[Variables], Round]
+Say = Callable[[str], None]
+"""Tells the user what a search has just learnt."""
 
 
 def search_fingerprint(study: Study, workloads: dict[str, Workload], models: Iterable[str], facts: HostFacts) -> str:

@@ -84,7 +84,7 @@ argument_specs:
         type: raw
       fleet_preset:
         description:
-          - Start from C(arm-moe), C(xeon-online), C(xeon-offline) or C(rag).
+          - Start from C(cross-host), C(arm-moe), C(xeon-online), C(xeon-offline) or C(rag).
         type: raw
       fleet_suite:
         description:
@@ -149,6 +149,11 @@ argument_specs:
           - run
           - repeat
         default: run
+      fleet_slices:
+        description:
+          - Short turns that rivals on a host take at each load, in place of one whole run. With C(auto) they last
+            about twice as long as a start. That is the default of C(check-upgrade) and C(tune); 1 means whole runs.
+        type: raw
       fleet_stop_at_slo:
         description:
           - Pass over a server's higher loads once one has clearly missed C(fleet_slo).

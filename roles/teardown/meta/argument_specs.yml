@@ -9,7 +9,7 @@ argument_specs:
     options:
       fleet_preset:
         description:
-          - Start from C(arm-moe), C(xeon-online), C(xeon-offline) or C(rag).
+          - Start from C(cross-host), C(arm-moe), C(xeon-online), C(xeon-offline) or C(rag).
         type: raw
       fleet_results_dir:
         description:

@@ -2,6 +2,10 @@
 
 import json
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from vllm_fleet.study.invocation import Invocation
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,22 @@ class Target:
     access: Access = field(default_factory=Access)
     verbosity: int = 0
     check_mode: bool = False
+    asked: "Invocation | None" = None  # As the user typed it, before the command added variables of its own.
+
+    def asked_by(
+        self, command: str, own: list[str], models: list[str] | None = None, precisions: list[str] | None = None
+    ) -> "Target":
+        """Returns a copy that remembers the command, for the remedies in its report."""
+        typed = {"command": command, "own": own, "models": models or [], "precisions": precisions or []}
+        return replace(self, asked=self.invocation.model_copy(update=typed))
+
+    @property
+    def invocation(self) -> "Invocation":
+        from vllm_fleet.study.invocation import invocation_of  # Late, so that --help need not wait for pydantic.
+
+        return self.asked or invocation_of(
+            self.inventory or [], self.extra_vars or [], self.access.arguments(), self.limit
+        )
 
     def setting(self, **variables: object) -> "Target":
         """Returns a copy that also sets those of these fleet_ variables that are not empty."""

@@ -34,6 +34,7 @@ from vllm_fleet.contract.action_results import (
 )
 from vllm_fleet.control.ansible.redact_errors import OutputFilter, without_quotations
 from vllm_fleet.control.events import EVENTS_FILE, read_new_events
+from vllm_fleet.study.invocation import INVOCATION
 
 _DEFAULT_INVENTORY = Path("inventory/hosts.yml")
 _RUN_NAME = "playbook"
@@ -131,6 +132,7 @@ def run_playbook(name: str, target: Target, display: Display | None = None) -> P
 
     with private_folder() as private, (private / "events.jsonl").open("w+b") as events, ExitStack() as stack:
         _discard_what_is_written_to(private / "artifacts" / _RUN_NAME / "command")
+        told = {EVENTS_FILE: events.name, INVOCATION: target.invocation.model_dump_json()}
         if display is None:
             stack.enter_context(shown)
         runner = ansible_runner.run(
@@ -139,7 +141,7 @@ def run_playbook(name: str, target: Target, display: Display | None = None) -> P
             project_dir=str(Path.cwd()),
             playbook=str(resource(name)),
             cmdline=shlex.join(_arguments(target, config)),
-            envvars=config.environment(private) | playbook_environment(private) | {EVENTS_FILE: events.name},
+            envvars=config.environment(private) | playbook_environment(private) | told,
             passwords=passwords,
             fact_cache_type=None,  # Its own would take the place of the user's.
             event_handler=on_event,

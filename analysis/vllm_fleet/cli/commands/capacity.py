@@ -29,10 +29,14 @@ def command(
     ] = None,
     repeats: Annotated[int, typer.Option(min=1, help="Fresh repeats that confirm the load.")] = 3,
     seconds: Annotated[float, typer.Option(min=1, max=86400, help="How long arrivals last, at the least.")] = 60,
+    max_minutes: options.MaxMinutes = None,
     pause_serving: options.PauseServing = False,
     as_json: options.Json = False,
 ) -> None:
-    """Find the highest load that meets an SLO. Run it again to resume."""
+    """Find the highest load that meets an SLO. Run it again to resume.
+
+    Exits 3 if the time ended before it could tell.
+    """
     from vllm_fleet.cli.search.run_on_hosts import Search
     from vllm_fleet.search.capacity import CapacityGoal, CapacitySearch
     from vllm_fleet.search.rounds import NothingMeasured, Rounds
@@ -46,26 +50,34 @@ def command(
             rounds.forget_failures()
             raise
 
+    own = options.words(workload=workload, slo=slo, by=by, max=highest, seconds=seconds, pause_serving=pause_serving)
+    target = target.asked_by("capacity", own, model)
     target = target.setting(only_models=model, pause_serving=pause_serving)
     search = Search(target, "capacity", slo)
     searches = {}
     for host, found in search.hosts.items():
         if not found.study.slo:
             raise FleetError("--slo: capacity needs one, such as 'ttft:p95<3s,tpot:p95<100ms'. Or set fleet_slo.")
-        goal = CapacityGoal(parse_slo(found.study.slo), by, highest, repeats, seconds)
+        goal = CapacityGoal(parse_slo(found.study.slo), by, highest, repeats, seconds, max_minutes)
         chosen = [(each, search.rounds(each)) for each in subjects_on(host, found.study, found.facts, workload)]
         count = partial(search.count_requests, host)
-        searches[host] = [partial(find, CapacitySearch(each, goal, rounds, count), rounds) for each, rounds in chosen]
+        searches[host] = [
+            partial(find, CapacitySearch(each, goal, rounds, count, search.teller(each)), rounds)
+            for each, rounds in chosen
+        ]
     answers = search.run_to_end(searches)
     if as_json:
         print(json.dumps(answers, indent=2))
     lines = [*map(_describe, answers), *(f"Report: {path}" for path in search.report())]
-    search.exit(lines, as_json, failed=any(answer["capacity"] is None for answer in answers))
+    failed = any(answer["capacity"] is None and not answer["out_of_time"] for answer in answers)
+    search.exit(lines, as_json, failed, undecided=any(answer["out_of_time"] for answer in answers))
 
 
 def _describe(answer: "CapacityAnswer") -> str:
     subject = f"{answer['server']} on {answer['host']}, {answer['workload']}, within {answer['slo']}"
     tried = ", ".join(f"{load['value']:g} {'meets' if load['meets'] else 'misses'}" for load in answer["loads"])
+    if answer["out_of_time"]:
+        return f"{subject}: undecided, as --max-minutes ended the search. Give it more to go on.\n  Tried: {tried}."
     if answer["capacity"] is None:
         return f"{subject}: no load meets it.\n  Tried: {tried}."
     load = f"{answer['shape']} {answer['capacity']:g}"

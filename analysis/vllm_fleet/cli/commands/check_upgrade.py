@@ -21,7 +21,7 @@ def command(
     build: Annotated[str | None, typer.Option(help="The current build, if the study has several.")] = None,
     tolerance: options.Tolerance = 5,
     max_repeats: Annotated[int, typer.Option(min=2, max=100, help="The budget, in repeats a side.")] = 20,
-    max_minutes: Annotated[float | None, typer.Option(min=0, help="Begin no round that would end later.")] = None,
+    max_minutes: options.MaxMinutes = None,
     pause_serving: options.PauseServing = False,
     redo: options.Redo = None,
     as_json: options.Json = False,

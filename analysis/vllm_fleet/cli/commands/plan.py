@@ -28,7 +28,7 @@ def command(
 ) -> None:
     """Show each host's settings, commands, runs, downloads, hours and cost. Changes nothing."""
     from vllm_fleet.cli.ansible.playbook import run_playbook
-    from vllm_fleet.cli.plan_output import plan_text, plan_view
+    from vllm_fleet.cli.plan_output import hosts_apart_warning, plan_text, plan_view
     from vllm_fleet.contract.action_results import PREFLIGHT
 
     target = target.setting(only_models=model, only_precisions=precision, suite=suite, pause_serving=pause_serving)
@@ -36,7 +36,13 @@ def command(
     target = target.with_variables({name: value for name, value in machine.items() if value is not None})
     outcome = run_playbook("playbooks/preflight.yml", target)
     hosts = [plan_view(host, answer) for host, answer in outcome.of(PREFLIGHT).items()]
-    print(json.dumps(hosts, indent=2) if as_json else "\n".join(map(plan_text, hosts)))
+    apart = hosts_apart_warning(outcome.of(PREFLIGHT))
+    if as_json:
+        for view in hosts:
+            view["warnings"] += [apart] if apart else []
+        print(json.dumps(hosts, indent=2))
+    else:
+        print("\n".join([*map(plan_text, hosts), *([f"Warning: {apart}"] if apart else [])]))
     failed = bool(outcome.failures)
     for host, answer in outcome.of(PREFLIGHT).items():
         if answer["problems"]:  # Its plan has listed them.

@@ -30,16 +30,19 @@ def command(
 ) -> None:
     """Write a report: Markdown, HTML, CSV and JSON. An option that is left out is as in the study's own report."""
     from vllm_fleet.compare.prices import read_prices
-    from vllm_fleet.report.options import Options
+    from vllm_fleet.report.options import Options, ReportCommand
     from vllm_fleet.report.saved_options import read_saved_options
     from vllm_fleet.report.write import write_report
     from vllm_fleet.study.slo import parse_slo
 
     given = {"baseline": baseline, "slo": slo, "prices": prices, "currency": prices, "target_rate": target_rate}
+    chosen = read_saved_options(paths, [name for name, value in given.items() if value is not None])
     if forget:
-        chosen = Options()
-    else:
-        chosen = read_saved_options(paths, [name for name, value in given.items() if value is not None])
+        chosen = Options(invocation=chosen.invocation)
+    own = options.words(
+        out=out, baseline=baseline, slo=slo, prices=prices, currency=currency, target_rate=target_rate, forget=forget
+    )
+    chosen = replace(chosen, report_command=ReportCommand(paths, own))
     if baseline is not None:
         chosen = replace(chosen, baseline=baseline, baseline_is_saved=False)
     if slo is not None:

@@ -20,6 +20,7 @@ def command(
     """Provision, bench, collect and report. Run it again to reattach or resume."""
     from vllm_fleet.cli.ansible.playbook import run_playbook
 
+    target = target.asked_by("run", options.words(suite=suite, pause_serving=pause_serving), model, precision)
     target = target.setting(
         only_models=model, only_precisions=precision, suite=suite, pause_serving=pause_serving, redo=redo
     )

@@ -20,8 +20,10 @@ def command(
     build: Annotated[str | None, typer.Option(help="The build to tune, if the study has several.")] = None,
     slo: options.Slo = None,
     max_runs: Annotated[int, typer.Option(min=1, help="The budget for each host and model.")] = 40,
-    max_minutes: Annotated[float | None, typer.Option(min=0, help="The same budget, in minutes.")] = None,
-    repeats: Annotated[int, typer.Option(min=2, help="Fresh repeats a side that confirm the winner.")] = 3,
+    max_minutes: options.MaxMinutes = None,
+    repeats: Annotated[
+        int, typer.Option(min=2, help="Fresh repeats a side that confirm the winner, at the least.")
+    ] = 3,
     start: Annotated[
         Literal["sized", "vllm"], typer.Option(help="Begin at the sized settings, or at vLLM's defaults.")
     ] = "sized",
@@ -29,7 +31,10 @@ def command(
     pause_serving: options.PauseServing = False,
     as_json: options.Json = False,
 ) -> None:
-    """Find the settings with the most throughput, within an SLO if there is one. Run it again to resume."""
+    """Find the settings with the most throughput, within an SLO if there is one. Run it again to resume.
+
+    Exits 3 if the budget ended before it could tell.
+    """
     from vllm_fleet.cli.search.run_on_hosts import Search
     from vllm_fleet.report.sections.tuning import trials_table, tuning_line
     from vllm_fleet.report.terminal import table_text
@@ -59,7 +64,10 @@ def command(
         subjects = subjects_on(host, found.study.without_variants(), found.facts, workload)
         chosen = [(each, search.rounds(each)) for each in subjects if build in (None, each.server.build)]
         count = partial(search.count_requests, host)
-        searches[host] = [partial(tune, Tuner(subject, goal, rounds, count), rounds) for subject, rounds in chosen]
+        searches[host] = [
+            partial(tune, Tuner(subject, goal, rounds, count, search.teller(subject)), rounds)
+            for subject, rounds in chosen
+        ]
     tunings = search.run_to_end(searches)
 
     earlier = {host: found.study.tuned for host, found in search.hosts.items()}
@@ -74,4 +82,5 @@ def command(
     lines = [f"{': '.join(tuning_line(each))}\n\n{table_text(trials_table(each))}\n" for each in tunings]
     lines += [f"Settings, for -i after your inventory: {path}" for path in written.values() if path]
     lines += [f"Report: {path}" for path in search.report()]
-    search.exit(lines, as_json, failed=any(tuning.verdict == "failed" for tuning in tunings))
+    verdicts = {tuning.verdict for tuning in tunings}
+    search.exit(lines, as_json, failed="failed" in verdicts, undecided="undecided" in verdicts)

@@ -11,6 +11,8 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+import typer
+
 from vllm_fleet.cli.ansible.display import Display
 from vllm_fleet.cli.ansible.interruption import despite_interruption, wait_for_threads
 from vllm_fleet.cli.ansible.inventory_and_login import Target
@@ -19,14 +21,16 @@ from vllm_fleet.cli.ansible.private_folder import private_folder
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.contract.action_results import CHECK_VARIABLES, COLLECT, PREFLIGHT, SURVEY
 from vllm_fleet.contract.facts import HostFacts
+from vllm_fleet.control.events import Event
 from vllm_fleet.control.remote import OVERRIDES, SEARCH, host_folder
-from vllm_fleet.search.rounds import RoundPlan, Rounds, SearchStopped, Variables
+from vllm_fleet.search.rounds import RoundPlan, Rounds, Say, SearchStopped, Variables
 from vllm_fleet.search.server_under_test import Subject
 from vllm_fleet.search.upgrade_builds import UpgradeBuilds
 from vllm_fleet.study.schema import Study
 
 Found = TypeVar("Found")
 _LONGEST_NAME = 63
+_UNDECIDED = 3  # The exit code, as for an inconclusive verdict.
 _HOSTS_AT_ONCE = 32  # Each holds an ansible-playbook.
 
 
@@ -60,6 +64,9 @@ class Search:
 
     def rounds(self, subject: Subject | UpgradeBuilds) -> Rounds:
         return Rounds(self.folder_of(subject.host_name), subject.fingerprint, partial(self._launch, subject.host_name))
+
+    def teller(self, subject: Subject) -> Say:
+        return lambda words: self._display.show(Event("note", f"{subject.server.name}: {words}", subject.host_name))
 
     def count_requests(self, host: str, variables: Variables) -> int:
         """Returns the tokens of the round's longest request. If the host has not counted them, it is provisioned."""
@@ -120,9 +127,11 @@ class Search:
             paths += [report["path"] for report in outcome.reports]
         return paths
 
-    def exit(self, lines: list[str], as_json: bool, failed: bool) -> None:
+    def exit(self, lines: list[str], as_json: bool, failed: bool, undecided: bool) -> None:
         for line in lines:
             print(line, file=sys.stderr if as_json else sys.stdout)
+        if undecided and not (failed or self.failures):
+            raise typer.Exit(_UNDECIDED)
         PlaybookResult(failures=self.failures).exit(failed)
 
     def _resume(self, hosts: list[str]) -> None:

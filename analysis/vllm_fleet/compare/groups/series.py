@@ -15,6 +15,8 @@ from vllm_fleet.contract.metrics import COMPLETED, INPUT_TOKENS, OUTPUT_TOKENS, 
 from vllm_fleet.kinds.base import WorkloadKind
 from vllm_fleet.results.measurement import Load, MeasuredWorkload, Run
 
+WIDE_SPREAD = 0.25  # Repeats that are further apart than this were not made on a quiet host.
+
 
 @dataclass(eq=False)
 class Point:

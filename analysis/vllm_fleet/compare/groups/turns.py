@@ -10,8 +10,9 @@ from vllm_fleet.contract.metrics import Metric
 from vllm_fleet.results.measurement import Load
 from vllm_fleet.results.run_times import time_span
 
-# One instance of a type differs from the next, and one day from the next, by about 5%. No repeat shows that.
-MARGIN = 0.15
+# One instance of a type differs from the next, and one day from the next, by about 5%, and no repeat shows that. Two
+# that are equal then differ by more than this about once in forty times.
+MARGIN = 0.17
 
 
 def took_turns(one: Series, other: Series) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from vllm_fleet.compare.confidence_intervals import FIRST_REPEATS
 from vllm_fleet.compare.groups.grouping import family_of
 from vllm_fleet.compare.groups.label_repeats import Labels
 from vllm_fleet.compare.groups.pairs import REFERENCE_PRECISIONS
@@ -13,6 +14,8 @@ from vllm_fleet.compare.slo.capacity import Capacity
 from vllm_fleet.results.measurement import Run
 from vllm_fleet.results.missing.unmeasured import Unmeasured
 from vllm_fleet.results.quality.generation import AnyScores, Scores
+
+_MOST_REPEATS = 24  # Beyond these, a host's drift outweighs what more would tell.
 
 
 class Remedy(Enum):
@@ -26,6 +29,7 @@ class Remedy(Enum):
     EQUAL_LENGTHS = auto()
     PRICE = auto()
     REQUEST_TIMES = auto()
+    NONE = auto()  # No more runs would tell.
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,19 @@ class UndecidedReason:
     remedy: Remedy
     hosts: tuple[str, ...] = ()
     repeats: int | None = None
+
+
+def too_noisy(reason: str, servers: Sequence[Capacity], needed: int | None = None) -> UndecidedReason:
+    """A reason that asks for at least twice the repeats, so that obeying it ends soon, or for none past a limit."""
+    made = 0
+    for server in servers:
+        made = max(made, *(run.repeat or 0 for run in server.series.all_runs))
+        made = max(made, *(point.repeats for point in server.series.points.values()))
+    if made >= _MOST_REPEATS:
+        return UndecidedReason(f"{reason}, even after {made} repeats", Remedy.NONE)
+    return UndecidedReason(
+        reason, Remedy.REPEATS, repeats=min(max(FIRST_REPEATS, 2 * made, needed or 0), _MOST_REPEATS)
+    )
 
 
 @dataclass(frozen=True)

@@ -2,15 +2,19 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
-from vllm_fleet.compare.confidence_intervals import ALPHA, FIRST_REPEATS, TIE, Ratio, is_narrow, ratio
-from vllm_fleet.compare.groups.series import Point, Series
-from vllm_fleet.compare.ranking.eligibility import Remedy, ServersToRank, UndecidedReason
+from vllm_fleet.compare.confidence_intervals import TIE, Ratio, is_narrow
+from vllm_fleet.compare.groups.series import Series
+from vllm_fleet.compare.ranking.eligibility import Remedy, ServersToRank, UndecidedReason, too_noisy
+from vllm_fleet.compare.ranking.leads import Leads
 from vllm_fleet.compare.slo.capacity import Capacity, load_ratio
 
-Standing = Literal["behind", "tied", "undecided"]
+_ALPHA = 0.02  # A lead can be shown in several ways, which together err about 2.5% of the time.
+
+Standing = Literal["behind", "tied", "same type", "undecided"]
 
 
 @dataclass(frozen=True)
@@ -19,8 +23,9 @@ class RunnerUp:
 
     capacity: Capacity
     lead: Ratio  # The leader's score over this one's.
-    bounds: tuple[float, float] | None  # Of the lead: for the noise, the number of servers and the loads not tried.
+    bounds: tuple[float, float] | None  # Of the lead: for the noise, the margin and the loads not tried.
     standing: Standing
+    margin: float = 0  # That the lead had to clear, for another machine, day or start.
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,13 @@ class Ranking:
     @property
     def best_first(self) -> list[Capacity]:
         return [self.leader, *(runner_up.capacity for runner_up in self.runners_up)]
+
+    @property
+    def may_overtake(self) -> list[Capacity]:
+        """The rivals that would lead after one more step of load, if every curve went on as it last did."""
+        gain = self.leader.last_gain
+        rising = [each for each in self.standing("behind") if len(each.capacity.within) > 1]
+        return [each.capacity for each in rising if each.capacity.last_gain > each.lead.value * gain]
 
     def standing(self, standing: Standing) -> list[RunnerUp]:
         return [runner_up for runner_up in self.runners_up if runner_up.standing == standing]
@@ -82,9 +94,7 @@ class Ranker:
         self.servers = servers
         self.by_cost = by_cost
         self.metric = servers.group.kind.lead
-        count = len(servers.eligible)
-        # Of one lead, with the Bonferroni correction for all pairs, since any server might have led.
-        self.alpha = 2 * ALPHA / max(2, count * (count - 1))
+        self.leads = Leads(servers.eligible, self.metric)
         self.not_ranked = dict(servers.excluded)
         self.undecided_reasons = list(servers.absent)
 
@@ -102,6 +112,8 @@ class Ranker:
             else:
                 predicate = "read or wrote another amount of text"
                 self._leave_out(each, "a different amount of text", predicate, Remedy.EQUAL_LENGTHS)
+        if any(each.standing == "undecided" for each in runners_up):
+            runners_up = [self._among_all_pairs(leader, each, len(scored)) for each in runners_up]
         for each in eligible:
             if each not in scored:
                 self._consider_unscored(leader, each)
@@ -133,58 +145,98 @@ class Ranker:
                 self.undecided_reasons.append(untried_load_reason(other))
 
     def _against(self, leader: Capacity, other: Capacity) -> RunnerUp:
-        """Compares the leader with another server, and notes why the lead is undecided if it is."""
-        assert leader.point and other.point
-        lead = self._lead(leader, leader.point, other, other.point)
-        assert lead
-        # The leader's best load was itself picked from several.
-        alpha = self.alpha / len(leader.within)
-        noise = lead.interval_at(alpha)
+        """Compares the leader with another server, and notes why the lead is undecided if it is.
+
+        To be the best it must beat every rival, so no test needs a correction for their number.
+        """
+        lead = self.leads.at_best(leader, other).times(self._price(other) / self._price(leader))
+        alpha = _ALPHA / self._possible_best_loads(leader, lead)
+        noise = self._bounds(self.leads, leader, other, alpha)
+        if self.leads.are_of_one_type(leader, other):
+            return RunnerUp(other, lead, noise, "same type")
+        names = (leader.series.name, other.series.name)
         if not noise:
-            reason = f"{leader.series.name} or {other.series.name} has one run, so the noise is unknown"
-            self.undecided_reasons.append(UndecidedReason(reason, Remedy.REPEATS, repeats=FIRST_REPEATS))
+            reason = "{} or {} has one run, so the noise is unknown".format(*names)
+            self.undecided_reasons.append(too_noisy(reason, [leader, other]))
             return RunnerUp(other, lead, None, "undecided")
         # Widen the interval by what either might gain at loads not tried, and what the leader may not keep.
         room = other.upper_bound_beside(leader) / other.best_speed
         leader_room = leader.upper_bound_beside(other) / leader.best_speed
         confirmed_share = leader.speed(leader.confirmed_point) / leader.best_speed
         bounds = (noise[0] * confirmed_share / room, noise[1] * leader_room)
+        as_measured = lead.with_margin(0).interval_at(alpha) or noise  # Of these very machines, on this day.
+        widened = (as_measured[0] * confirmed_share / room, as_measured[1] * leader_room)
         reasons: list[UndecidedReason] = []
         if bounds[0] > 1:
             reasons += self._rests_on_suspects(leader, other, alpha, room / confirmed_share)
-        elif is_narrow(bounds):
-            return RunnerUp(other, lead, bounds, "tied")
+        elif is_narrow(widened):
+            return RunnerUp(other, lead, widened, "tied")
         elif noise[0] / room > 1:  # Only the doubt about the leader's own load is in the way.
             reasons += self._unsure_load(leader)
-        elif room > 1 and lead.value < room * (1 + TIE):
+        elif room > 1 and lead.value < room * (1 + max(TIE, lead.margin)):
             reasons.append(untried_load_reason(other, leader))
-        elif is_narrow(noise):
+        elif is_narrow(as_measured):
             reasons += self._unsure_load(leader) or [untried_load_reason(leader)]
+        elif lead.repeats > 1 and as_measured[1] < 1 + lead.margin:
+            reason = "{} and {} are closer than the {:.0%} by which machines and days differ".format(
+                *names, lead.margin
+            )
+            reasons.append(UndecidedReason(reason, Remedy.NONE))
         else:
-            repeats = lead.repeats_to_resolve(max(lead.log - math.log(room), math.log1p(TIE)), alpha)
-            reason = f"the noise is too large to tell {leader.series.name} from {other.series.name}"
-            reasons.append(UndecidedReason(reason, Remedy.REPEATS, repeats=repeats))
+            distance = max(lead.log - math.log(room) - math.log1p(lead.margin), math.log1p(TIE))
+            needed = lead.repeats_to_resolve(distance, alpha) if lead.repeats > 1 else None
+            reason = "the noise is too large to tell {} from {}".format(*names)
+            reasons.append(too_noisy(reason, [leader, other], needed))
         self.undecided_reasons += reasons
-        return RunnerUp(other, lead, bounds, "behind" if bounds[0] > 1 and not reasons else "undecided")
+        margin = 0 if self.leads.have_instances(leader, other) else lead.margin
+        return RunnerUp(other, lead, bounds, "behind" if bounds[0] > 1 and not reasons else "undecided", margin)
 
-    def _lead(self, leader: Capacity, ours: Point, other: Capacity, theirs: Point) -> Ratio | None:
-        behind, ahead = theirs.samples(self.metric), ours.samples(self.metric)
-        if not (behind and ahead):
-            return None
-        return ratio([behind], [ahead]).times(self._price(other) / self._price(leader))
+    def _among_all_pairs(self, leader: Capacity, runner_up: RunnerUp, count: int) -> RunnerUp:
+        """Without a winner, to call one server behind is to pick one of all pairs, and needs their correction."""
+        if runner_up.standing != "behind" or not runner_up.bounds:
+            return runner_up
+        alpha = _ALPHA / self._possible_best_loads(leader, runner_up.lead)
+        usual = self._bounds(self.leads, leader, runner_up.capacity, alpha)
+        strict = self._bounds(self.leads, leader, runner_up.capacity, alpha / math.comb(count, 2))
+        assert usual and strict
+        bounds = (runner_up.bounds[0] * strict[0] / usual[0], runner_up.bounds[1] * strict[1] / usual[1])
+        return replace(runner_up, bounds=bounds, standing="behind" if bounds[0] > 1 else "undecided")
+
+    def _bounds(self, leads: Leads, leader: Capacity, other: Capacity, alpha: float) -> tuple[float, float] | None:
+        bounds = leads.bounds(leader, other, alpha)
+        cheaper = self._price(other) / self._price(leader)
+        return bounds and (bounds[0] * cheaper, bounds[1] * cheaper)
+
+    def _possible_best_loads(self, leader: Capacity, lead: Ratio) -> int:
+        """The number of the leader's loads that noise might have made its best, among which it had its pick."""
+        least = leader.best_speed * math.exp(-2 * (lead.error or 0))
+        return max(1, sum(leader.speed(point) >= least for point in leader.within))
+
+    @cached_property
+    def _undisturbed(self) -> dict[Capacity, Capacity]:
+        clean = {each: each.series.without_suspects() for each in self.servers.eligible}
+        return {each: replace(each, series=series) for each, series in clean.items() if series.points}
+
+    @cached_property
+    def _undisturbed_leads(self) -> Leads:
+        return Leads(list(self._undisturbed.values()), self.metric)
 
     def _rests_on_suspects(
         self, leader: Capacity, other: Capacity, alpha: float, needed: float
     ) -> Iterator[UndecidedReason]:
-        assert leader.point and other.point
-        # A disturbed run at a higher load may hide the other's true best, and speed grows no faster than load.
-        disturbed = [point.load for point in other.series.points.values() if point.suspect]
-        needed = max([needed, *(load_ratio(load, other.point.load) for load in disturbed)])
-        if leader.point.suspect or disturbed:
-            lead = self._lead(leader, leader.point.without_suspects(), other, other.point.without_suspects())
-            interval = lead and lead.interval_at(alpha)
-            if not interval or interval[0] <= needed:
-                yield UndecidedReason(f"the lead over {other.series.name} rests on suspect runs", Remedy.REDO_SUSPECT)
+        assert leader.point
+        if not (leader.point.suspect or any(point.suspect for point in other.series.points.values())):
+            return
+        ours, theirs = self._undisturbed.get(leader), self._undisturbed.get(other)
+        if ours and theirs and ours.point and theirs.point:
+            # A load with only disturbed runs may hide the other's true best, and speed grows no faster than load.
+            hidden = [load for load in other.series.points if load not in theirs.series.points]
+            needed = max([needed, *(load_ratio(load, theirs.point.load) for load in hidden)])
+            needed = max(needed, other.best_speed / theirs.best_speed if hidden else 1)
+            bounds = self._bounds(self._undisturbed_leads, ours, theirs, alpha)
+            if bounds and bounds[0] > needed:
+                return
+        yield UndecidedReason(f"the lead over {other.series.name} rests on suspect runs", Remedy.REDO_SUSPECT)
 
     def _unsure_load(self, leader: Capacity) -> list[UndecidedReason]:
         assert leader.point

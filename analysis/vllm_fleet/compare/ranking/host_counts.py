@@ -7,8 +7,9 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from vllm_fleet.compare.confidence_intervals import ALPHA, FIRST_REPEATS, mean_interval
-from vllm_fleet.compare.ranking.eligibility import Remedy, ServersToRank, UndecidedReason
+from vllm_fleet.compare.confidence_intervals import ALPHA, mean_interval
+from vllm_fleet.compare.groups.turns import margin_between
+from vllm_fleet.compare.ranking.eligibility import Remedy, ServersToRank, UndecidedReason, too_noisy
 from vllm_fleet.compare.ranking.fastest_and_cheapest import Ranking, did_like_work, undecided_on, untried_load_reason
 from vllm_fleet.compare.slo.capacity import Capacity
 from vllm_fleet.contract.metrics import REQUEST_THROUGHPUT
@@ -71,8 +72,7 @@ def count_hosts(capacity: Capacity, target_rate: float, server_count: int) -> Ho
     elif at_best and fewest < _hosts_at(most_served, target_rate):
         doubt = untried_load_reason(capacity)
     else:
-        repeats = max(FIRST_REPEATS, 2 * capacity.point.repeats)
-        doubt = UndecidedReason(f"the runs of {name} are too few to fix its rate", Remedy.REPEATS, repeats=repeats)
+        doubt = too_noisy(f"the runs of {name} do not fix its rate", [capacity])
     return HostCount(capacity, likely=_hosts_at(served, target_rate), fewest=fewest, enough=enough, doubt=doubt)
 
 
@@ -94,14 +94,23 @@ def rank_by_host_count(
     reasons = servers.absent + [each for each in ranking.undecided_reasons if each.remedy is Remedy.REDO_SUSPECT]
     if best.doubt:
         reasons.append(best.doubt)
+    standings = {each.capacity: each.standing for each in ranking.runners_up}
     for other in others:
         capacity = other.capacity
+        if best.capacity is ranking.leader and standings.get(capacity) == "same type":
+            continue
         fewest = math.ceil(other.fewest * capacity.upper_bound / capacity.upper_bound_beside(best.capacity))
         if other.enough is None or cost(capacity, other.fewest) < best_cost:
             if other.doubt:
                 reasons.append(other.doubt)
         elif cost(capacity, fewest) < best_cost:
             reasons.append(untried_load_reason(capacity, best.capacity))
+        elif margin := margin_between(best.capacity.series, capacity.series):
+            is_behind = best.capacity is ranking.leader and standings.get(capacity) in ("behind", "tied")
+            on_a_good_day = _hosts_at((capacity.rate(REQUEST_THROUGHPUT) or 0) * (1 + margin), target_rate)
+            if not is_behind and cost(capacity, on_a_good_day) < best_cost:
+                reason = f"{capacity.series.name} would need less on a machine or a day that is {margin:.0%} faster"
+                reasons.append(UndecidedReason(reason, Remedy.NONE))
     counted = {count.capacity.series for count in counts}
     for each in servers.eligible:
         if each.series in counted:

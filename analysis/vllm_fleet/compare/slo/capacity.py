@@ -150,14 +150,11 @@ class Capacity:
         return speeds[1] / speeds[0]
 
     def upper_bound_beside(self, other: "Capacity") -> float:
-        """The upper bound, raised for loads that only the other was tried at, or for a curve that rises faster."""
+        """The upper bound, raised for loads that only the other was tried at."""
         upper_bound = max(self.upper_bound, self.untried_peak(other))
         if not self.is_rising:
             return upper_bound
-        untried = load_ratio(other.loads[-1], self.loads[-1])
-        if untried == 1:
-            return upper_bound * max(1, self.last_gain / other.last_gain)
-        return upper_bound * max(1, untried)
+        return upper_bound * max(1, load_ratio(other.loads[-1], self.loads[-1]))
 
     def untried_peak(self, other: "Capacity") -> float:
         """The speed that it might have where the other peaks, if it was tried only above or around that load."""

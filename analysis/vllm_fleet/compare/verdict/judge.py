@@ -83,10 +83,9 @@ def judge(coverage: Coverage, thresholds: Thresholds) -> Judgement:
         unjudged += [f"{pair.name}: {afresh}" for pair in coverage.pairs if times_apart(pair)]
     outcome = _apply_rules(coverage.pairs, unjudged, thresholds)
     if outcome.verdict in ("pass", "regressed") and not _holds_without_suspects(outcome, coverage):
-        command = "check-upgrade --to VERSION" if thresholds.is_interim_look else "run"
         reason = (
             f"the verdict would be {outcome.verdict}, but not without the suspect runs: "
-            f"measure those again with `vllm-fleet {command} --redo suspect`"
+            "measure those again, by adding `--redo suspect` to the command that made them"
         )
         outcome = replace(outcome, verdict="inconclusive", reasons=[reason, *outcome.reasons], repeats_may_decide=True)
     if outcome.checks:

@@ -71,5 +71,6 @@ def _summary_of(assessment: StudyAssessment) -> StudySummary:
     plan = assessment["plan"]
     if plan and plan["servers"] and not assessment["problems"]:
         summary["planned"] = [planned_run(plan, plan["points"][index], repeat, None) for index, repeat in plan["order"]]
+        summary["workloads"] = list(dict.fromkeys(point["workload"]["name"] for point in plan["points"]))
         summary["problems"] = [_UNFINISHED]
     return summary

@@ -2,6 +2,7 @@
 
 import fcntl
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TypedDict
 
@@ -10,6 +11,7 @@ from vllm_fleet.common.files import read_json, write_json
 from vllm_fleet.common.hashing import digest
 from vllm_fleet.common.run_folders import SUMMARY_FILE
 from vllm_fleet.contract.action_results import Reported, ReportOptions, WrittenReport
+from vllm_fleet.control.ansible.command_line import current_invocation
 from vllm_fleet.control.ansible.processes import scratch_folder
 from vllm_fleet.control.check_variables import report_options
 from vllm_fleet.control.remote import Remote, host_folder, study_folder
@@ -82,7 +84,8 @@ def _write(remote: Remote, folder: Path) -> Reported:
         if study_folder(study) == folder:
             options[host] = report_options(study)
     agreed = agreed_options(options, prices_of(measured), "hosts")
-    summary = write.write_report([folder], folder, agreed)
+    invocation = current_invocation().model_copy(update={"hosts": sorted(remote.play.hosts)})
+    summary = write.write_report([folder], folder, replace(agreed, invocation=invocation))
     remote.say(f"{summary.headline}\n\nReport: {summary.path}")
     return {"changed": summary.changed, "report": {"path": str(summary.path), "headline": summary.headline}}
 

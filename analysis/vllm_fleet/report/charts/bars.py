@@ -151,7 +151,9 @@ def upgrade_chart(outcome: Judgement, title: str) -> Drawing:
     for row, check in enumerate(shown):
         colour = _WORSE if check.regressed else "black"
         if interval := check.ratio.interval_at(check.thresholds.alpha):
-            axes.hlines(row, 100 * check.loss_at(interval[0]), 100 * check.loss_at(interval[1]), colour, linewidth=1.4)
+            reach = max(1, 2 * abs(check.loss_at(check.ratio.value)))  # Two repeats can give bounds without end.
+            low, high = (100 * min(max(check.loss_at(end), -reach), reach) for end in interval)
+            axes.hlines(row, low, high, colour, linewidth=1.4)
         axes.plot(100 * check.loss_at(check.ratio.value), row, "o", color=colour)
     tolerance = outcome.thresholds.tolerance
     axes.axvline(0, color="#555555", linewidth=1, linestyle=":")

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from datetime import timedelta
 from itertools import chain
 
+from vllm_fleet.common.hosts_apart import no_shared_work
+from vllm_fleet.compare.groups.series import WIDE_SPREAD, Point
 from vllm_fleet.compare.slo.capacity import Capacity
 from vllm_fleet.report.findings import Findings, GroupFindings
 from vllm_fleet.report.page import Cell, Line, Row, Table, WarningLine
@@ -22,7 +24,6 @@ from vllm_fleet.results.run_times import time_span
 _GROUPS_ANSWERED = 4
 _ROWS_A_GROUP = 12
 _HEADLINE_ROWS = 40
-_WIDE_SPREAD = 0.25
 _LONG_STUDY = timedelta(days=14)
 
 
@@ -39,6 +40,8 @@ def finding_lines(findings: Findings) -> list[Line]:
         lines.append(("No answer", "there is no usable serving run."))
     for each in groups:
         lines += request_lines(each.group, findings.scope_of(each))
+    if apart := findings.hosts_apart:
+        lines.append(WarningLine("No shared work", no_shared_work(apart)))
     lines += _models_of_one_name(findings)
     lines += quality_lines(findings)
     lines += ceiling_lines(findings)
@@ -48,7 +51,7 @@ def finding_lines(findings: Findings) -> list[Line]:
 
 def headline_table(findings: Findings) -> Table:
     rows: list[Row] = []
-    for each in findings.groups:
+    for each in findings.leading_groups:
         ranking = each.fastest
         if not ranking or len(rows) >= _HEADLINE_ROWS:
             continue
@@ -137,19 +140,24 @@ def _cautions(findings: Findings) -> Iterator[str]:
             span = time_span(point.runs)
             if span and span[1] - span[0] > _LONG_STUDY:
                 far_apart.append(series.name)
-            if (point.spread(series.kind.lead) or 0) > _WIDE_SPREAD:
+            if (point.spread(series.kind.lead) or 0) > WIDE_SPREAD:
                 noisy.append(f"{series.name} at {point.load}")
     if far_apart:
         yield f"the repeats of {first_few(far_apart)} are more than {_LONG_STUDY.days} days apart."
     if 1 in repeats:
-        yield f"{repeats.count(1)} of {plural(len(repeats), 'measurement')} rest on one run, so their noise is unknown."
+        yield f"{repeats.count(1)} of {plural(len(repeats), 'measurement')} rest on one start of their server."
     if noisy:
         where = first_few(noisy)
-        yield f"repeats differ by more than {_WIDE_SPREAD:.0%} for {where}. Look for a warm cache or a busy host."
+        yield f"repeats differ by more than {WIDE_SPREAD:.0%} for {where}. Look for a warm cache or a busy host."
     if mixed := [series for series in all_series if not series.example.imported and series.mixed_facts]:
         changed = first_few(key for series in mixed for key in series.mixed_facts)
         yield f"{changed} changed between the runs of {first_few(series.name for series in mixed)}."
     capacities = [capacity for each in findings.groups for capacity in each.capacities]
+    if short := [each.series.name for each in capacities if each.point and _is_cut_short(each.point)]:
+        yield (
+            f"the capacity and cost of {first_few(short)} come from slices, which are too short for a steady load. "
+            "Measure the one that you choose in whole runs."
+        )
     if thin := [each.series.name for each in capacities if each.attainment and each.attainment.too_few]:
         yield f"too few requests to be sure of the SLO's percentile for {first_few(thin)}."
 
@@ -162,7 +170,8 @@ def _caveats(findings: Findings) -> Iterator[Line]:
         yield "Baseline", f"{findings.options.baseline} has no usable run, so the ratios use the default baselines."
     if community := [run.host.name or "" for run in results.runs if run.facts.get("build source") == "community"]:
         yield "Community build", f"{first_few(community)} ran a community wheel of vLLM, not the official one."
-    if plain := [run.host.name or "" for run in results.runs if _lacks_zentorch(run)]:
+    tried_it = {run.host.name for run in results.runs if "zentorch" in run.facts}
+    if plain := [run.host.name or "" for run in results.runs if _lacks_zentorch(run) and run.host.name not in tried_it]:
         yield (
             "EPYC",
             f"{first_few(plain)} ran without AMD's zentorch kernels. Compare a build that has `extras: [zen]`.",
@@ -187,6 +196,10 @@ def _caveats(findings: Findings) -> Iterator[Line]:
                 causes += [f"{study.host.name} skipped {skipped.server}: {reason}" for reason in skipped.reasons]
         first = f" {causes[0][:300]}" if causes else ""
         yield WarningLine("Left out", f"{', '.join(found)}, listed at the end of the report.{first}")
+
+
+def _is_cut_short(point: Point) -> bool:
+    return any(run.slice and run.slice["drawn_from"] != run.load.prompts for run in point.runs)
 
 
 def _lacks_zentorch(run: Run) -> bool:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from vllm_fleet.compare.groups.series import Group
 from vllm_fleet.compare.ranking.eligibility import Remedy, UndecidedReason
 from vllm_fleet.compare.ranking.fastest_and_cheapest import Ranking
 from vllm_fleet.compare.slo.capacity import Capacity
@@ -14,19 +15,29 @@ from vllm_fleet.report.findings import Findings, GroupFindings
 from vllm_fleet.report.options import Options
 from vllm_fleet.report.page import Line
 from vllm_fleet.report.sections.tuning import tuning_line
-from vllm_fleet.report.text.formatting import first_few, format_number, money, plural, sentence
-from vllm_fleet.report.text.rankings import cost_words, count_words, name_of, remedies, why_undecided, within_slo
+from vllm_fleet.report.text.commands import Commands
+from vllm_fleet.report.text.formatting import first_few, format_number, listed, money, plural, sentence
+from vllm_fleet.report.text.rankings import (
+    beyond_the_loads,
+    cost_words,
+    count_words,
+    name_of,
+    why_undecided,
+    within_slo,
+)
 from vllm_fleet.report.text.servers import server_words
 from vllm_fleet.report.text.workloads import load_words, slo_words, without_acronyms, workload_words
 from vllm_fleet.results.native.tuning import Tuning
+from vllm_fleet.results.native.upgrade_runs import is_of_upgrade_check
 
 _VERDICTS = {
-    "pass": "Build {new} is within {tolerance} of {old}, or better.",
-    "regressed": "Build {new} is worse than {old}.",
-    "inconclusive": "These runs do not show that build {new} is as good as {old}.",
-    "not_comparable": "Builds {new} and {old} have too little in common to be judged.",
+    "pass": "Build {new} is within {tolerance} of {old}, or better",
+    "regressed": "Build {new} is worse than {old}",
+    "inconclusive": "These runs do not show that build {new} is as good as {old}",
+    "not_comparable": "Builds {new} and {old} have too little in common to be judged",
 }
 _REASONS_SHOWN = 3
+_BUILDS_IN_SERVICE = ("old", "current", "baseline", "before", "stable")
 
 
 @dataclass(frozen=True)
@@ -43,7 +54,7 @@ class FirstScreen:
 
 
 def first_screen_of(findings: Findings) -> FirstScreen:
-    if findings.upgrades:
+    if any(map(_is_an_upgrade, findings.upgrades)):
         return _upgrade(leading_upgrade(findings.upgrades), findings)
     if findings.results.tunings:
         return _tuning(findings.results.tunings)
@@ -57,6 +68,17 @@ def first_screen_of(findings: Findings) -> FirstScreen:
         titles = first_few((each.group.title for each in others), separator="; ")
         screen.details.append(("Also measured", f"{titles}. Each has its own answer below, which may differ."))
     return screen
+
+
+def _is_an_upgrade(upgrade: Upgrade) -> bool:
+    """Whether one build is to replace the other. Two builds of one version are rivals, unless their names say so."""
+    if upgrade.baseline.lower() in _BUILDS_IN_SERVICE or not upgrade.coverage.pairs:
+        return True
+    for pair in upgrade.coverage.pairs:
+        versions = {side.facts.get("vLLM") for side in pair.sides}
+        if len(versions) > 1 or None in versions:
+            return True
+    return False
 
 
 def _build_words(name: str, upgrade: Upgrade, side: int) -> str:
@@ -75,10 +97,17 @@ def _upgrade(upgrade: Upgrade, findings: Findings) -> FirstScreen:
         group = findings.groups[0].group
         question += f" It served {group.family} with {workload_words(group)}."
     words = _VERDICTS[outcome.verdict].format(old=old, new=new, tolerance=tolerance)
+    if models := [pair.candidate.example.model or pair.group.family for pair in upgrade.coverage.pairs]:
+        words += f", serving {first_few(models)}"
     drift = list(drift_warnings(upgrade.coverage.pairs)) if outcome.checks else []
     reasons = [sentence(without_acronyms(reason)) for reason in outcome.reasons if reason not in drift]
     details = [("Also" if index else "Why", reason) for index, reason in enumerate(reasons[:_REASONS_SHOWN])]
     details += [("Not in turns", sentence(words)) for words in drift]
+    runs = [run for pair in upgrade.coverage.pairs for run in pair.candidate.runs]
+    are_builds_of_one_study = upgrade.coverage.pairs and all(pair.took_turns for pair in upgrade.coverage.pairs)
+    if outcome.repeats_may_decide and are_builds_of_one_study and not is_of_upgrade_check(runs[0]):
+        check = Commands(findings.options, runs).check_upgrade(upgrade.baseline, upgrade.candidate)
+        details.append(("To decide it", f"{check}."))
     if others := [each for each in findings.upgrades if each is not upgrade and each.outcome.verdict != "pass"]:
         verdicts = (f"{each.candidate} against {each.baseline} is {each.outcome.words}" for each in others)
         details.append(("Other builds", f"{first_few(verdicts, separator='; ')}."))
@@ -89,14 +118,16 @@ def _upgrade(upgrade: Upgrade, findings: Findings) -> FirstScreen:
         details.append(("Quality", "not compared."))
     elif gaps and all(gap and not gap.reasons for gap in gaps):
         details.append(("Quality", "the candidate answers fixed texts as the baseline does."))
-    answer = f"{outcome.words}. {words}"
+    answer = f"{outcome.words}. {words}."
     return FirstScreen(question, "Verdict", answer, outcome.verdict == "pass", details, upgrade=upgrade)
 
 
 def _tuning(tunings: Sequence[Tuning]) -> FirstScreen:
     """Returns the confirmed result as the answer, because a ranking of the trials would overstate the best."""
     first, *others = map(tuning_line, tunings[:_REASONS_SHOWN])
-    return FirstScreen("Which settings give the most throughput?", *first, tunings[0].verdict != "failed", others)
+    return FirstScreen(
+        "Which settings give the most throughput?", *first, tunings[0].verdict in ("better", "no better"), others
+    )
 
 
 def _recommendation(each: GroupFindings, options: Options) -> FirstScreen:
@@ -115,9 +146,11 @@ def _recommendation(each: GroupFindings, options: Options) -> FirstScreen:
     details = [*_runner_up(each, ranking, options), ("How sure", _confidence_words(each, ranking, best, undecided))]
     has_others = sum(not series.labels.superseded for series in each.group.series) > 1
     if undecided:
-        details.append(("To decide it", f"{remedies(undecided, each.group, each.slo)}."))
+        details.append(("To decide it", f"{each.remedies.words(undecided)}."))
     if _only_the_count_is_open(each, undecided):
         lead, answer = "Recommendation", f"{described}. Whether fewer would do is undecided."
+    elif undecided and all(reason.remedy is Remedy.NONE for reason in undecided):
+        lead, answer = "Too close to call", f"these runs show no clear winner. The best in them is {described}."
     elif undecided:
         lead, answer = "Undecided", f"the best so far is {described}."
     elif has_others or each.host_ranking:
@@ -133,15 +166,34 @@ def _only_the_count_is_open(each: GroupFindings, undecided: list[UndecidedReason
     return best is not None and best.enough is not None and undecided == [best.doubt]
 
 
+def _what_differs(group: Group) -> str:
+    """Returns what the study's servers were set up to choose between."""
+    current = [series for series in group.series if not series.labels.superseded]
+    choices = []
+    if len({series.labels.host for series in current}) > 1:
+        choices.append("host")
+    if len({series.precision for series in current}) > 1:
+        choices.append("precision")
+    elif len({series.labels.model for series in current}) > 1:
+        choices.append("checkpoint")
+    if len({series.labels.build for series in current}) > 1:
+        choices.append("build")
+    variants = {(series.labels.variant, series.example.dtype) for series in current}
+    if len({name for name, _ in variants}) > len({dtype for _, dtype in variants}):
+        choices.append("set of settings")
+    return listed(choices) if choices else "server"
+
+
 def _question_words(each: GroupFindings, options: Options) -> str:
     family = each.group.family
+    which = f"Which {_what_differs(each.group)}"
     if each.host_ranking:
         goal = "at the lowest cost" if each.cheapest else "on the fewest hosts"
-        asked = f"Which server carries {options.target_rate:g} requests a second of {family} {goal}"
+        asked = f"{which} carries {options.target_rate:g} requests a second of {family} {goal}"
     elif each.cheapest:
-        asked = f"Which server runs {family} at the lowest cost a token"
+        asked = f"{which} runs {family} at the lowest cost a token"
     else:
-        asked = f"Which server runs {family} fastest"
+        asked = f"{which} runs {family} fastest"
     limits = f", keeping {slo_words(each.slo)}" if each.slo else ", however long a request waits"
     return f"{asked}{limits}? The requests are {workload_words(each.group)}."
 
@@ -167,7 +219,7 @@ def _runner_up(each: GroupFindings, ranking: Ranking, options: Options) -> Itera
     if each.host_ranking:
         others = [count.capacity for count in each.host_ranking.others]
     else:
-        others = [runner_up.capacity for runner_up in ranking.runners_up]
+        others = [runner_up.capacity for runner_up in ranking.runners_up if runner_up.standing != "same type"]
     if others:
         yield "Runner-up", f"{name_of(others[0])}: {_cost_and_speed(others[0], each, options)}."
     elif ranking.not_ranked:
@@ -185,17 +237,21 @@ def _confidence_words(each: GroupFindings, ranking: Ranking, best: Capacity, und
         sentences = [f"at 95% confidence that many hosts are enough{others}.", f"{basis}, and leaves no spare host."]
         if undecided:
             sentences.insert(1, f"As few as {each.host_ranking.best.fewest} might do: {why_undecided(undecided)}.")
-    elif ranking.runners_up:
-        margin = min(runner_up.bounds[0] for runner_up in ranking.runners_up if runner_up.bounds)
+    elif ranking.standing("behind") or ranking.standing("tied"):
         if tied := ranking.standing("tied"):
             lead = f"{first_few(name_of(runner_up.capacity) for runner_up in tied)} is tied with it, to within 5%"
         else:
-            lead = f"it is ahead of every other by at least {math.floor(margin * 100) / 100:.2f}x"
+            least = min(runner_up.bounds[0] for runner_up in ranking.standing("behind") if runner_up.bounds)
+            lead = f"it is ahead of every other by at least {math.floor(least * 100) / 100:.2f}x"
+            if twins := ranking.standing("same type"):
+                lead += f", apart from {first_few(name_of(twin.capacity) for twin in twins)}, of its own type"
         sentences = [f"at 95% confidence among the {len(ranking.runners_up) + 1} servers, {lead}.", f"{basis}."]
+        if margin := max(runner_up.margin for runner_up in ranking.runners_up):
+            sentences.append(f"That allows for the {margin:.0%} by which another machine, day or start may differ.")
     else:
         sentences = [f"there is nothing to rank it against. {basis}."]
     if best.is_rising or any(runner_up.capacity.is_rising for runner_up in ranking.runners_up):
-        sentences.append(f"Loads above {load_words(each.group.loads[-1])} were not measured.")
+        sentences.append(beyond_the_loads(ranking, load_words(each.group.loads[-1])))
     if best.contradiction:
         sentences.append(f"Oddly, {best.contradiction}.")
     if best.attainment and best.attainment.too_few:

@@ -17,8 +17,8 @@ _EXPLANATION = (
     "Each share names the limit that binds. Prompts have no share where requests queued."
 )
 _ABOVE = (
-    "A share above 100% is possible if the weights partly stay in the CPU's caches, if requests favour the same "
-    "experts, or if the kernels for quantised weights outrun 16-bit arithmetic."
+    "A server can pass its ceiling, which is shown as all of it, if the weights partly stay in the CPU's caches, if "
+    "requests favour the same experts, or if the kernels for quantised weights outrun 16-bit arithmetic."
 )
 
 
@@ -31,10 +31,11 @@ def ceiling_lines(findings: Findings) -> Iterator[Line]:
         shares = []
         for phase, share in found.shares.items():
             scope = "over the whole run" if phase == "overall" else f"for {phase}"
-            shares.append(f"{share['share']:.0%} {scope} ({_LIMITS[share['binds']]} binds)")
+            shares.append(f"{_share_words(share['share'])} {scope} ({_LIMITS[share['binds']]} binds)")
         words = f"at {leader.point.load}, {leader.series.name} reaches {' and '.join(shares)}."
         if found.likely_cause:
-            words += f" There is room, and the likely cause is that {found.likely_cause}. Try `vllm-fleet tune`."
+            words += f" There is room, and the likely cause is that {found.likely_cause}."
+            words += "" if found.host_was_busy else " Try `vllm-fleet tune`."
         if found.rates["disturbed"]:
             words += " The host was busy while its ceiling was measured, so this is rough."
         yield f"Share of the hardware's ceiling{findings.scope_of(each)}", words
@@ -58,7 +59,7 @@ def ceiling_section(group: Group) -> Iterator[Block]:
         yield Table([_row(group, *each) for each in known])
     if any(share["share"] > 1 for _, _, ceiling in known for share in ceiling.shares.values()):
         yield Paragraph(_ABOVE)
-    if any(ceiling.likely_cause for _, _, ceiling in known):
+    if any(ceiling.likely_cause and not ceiling.host_was_busy for _, _, ceiling in known):
         yield Paragraph("`vllm-fleet tune` tries the settings behind these causes.")
     if disturbed := [series.name for series, _, ceiling in known if ceiling.rates["disturbed"]]:
         yield Paragraph(f"The host was busy while the ceiling of {first_few(disturbed)} was measured, so it is rough.")
@@ -69,7 +70,7 @@ def ceiling_section(group: Group) -> Iterator[Block]:
 def _row(group: Group, series: Series, point: Point, ceiling: CeilingShares) -> Row:
     shares: Row = dict.fromkeys(_HEADINGS.values())
     for phase, share in ceiling.shares.items():
-        shares[_HEADINGS[phase]] = Cell(f"{share['share']:.0%} of {_LIMITS[share['binds']]}", share["share"])
+        shares[_HEADINGS[phase]] = Cell(f"{_share_words(share['share'])} of {_LIMITS[share['binds']]}", share["share"])
     return {
         "Server": mark_suspect(series.name, point.suspect),
         "Load": load_cell(group, point.load),
@@ -79,6 +80,10 @@ def _row(group: Group, series: Series, point: Point, ceiling: CeilingShares) -> 
         **shares,
         "Likely cause of the room left": ceiling.likely_cause,
     }
+
+
+def _share_words(share: float) -> str:
+    return "all" if share > 1 else f"{share:.0%}"
 
 
 def _why_unknown(point: Point) -> str:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:  # Listing runs should not wait for scipy.
     from vllm_fleet.compare.confidence_intervals import Ratio
 
 HOURS_A_MONTH = 730
+_SHOWS_NOTHING = 5  # An interval that reaches this factor both ways.
 _SIGNS = ("$", "€", "£", "¥")
 NO_QUALITY = "Quality was not measured: a faster precision may give worse answers."
 
@@ -45,6 +46,8 @@ def ratio_cell(ratio: "Ratio | None") -> Cell | None:
 
 def bounded_cell(ratio: float, bounds: tuple[float, float] | None) -> Cell:
     interval = " ({:.2f} to {:.2f})".format(*bounds) if bounds else ""
+    if bounds and bounds[0] < ratio / _SHOWS_NOTHING and bounds[1] > ratio * _SHOWS_NOTHING:
+        interval = " (too noisy to bound)"
     return Cell(f"{ratio:.2f}x{interval}", ratio)
 
 

@@ -1,11 +1,8 @@
 """Fastest, cheapest and how many, as sentences. Each is true as it stands, or says that it is undecided and why."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 
-from vllm_fleet.common.group_by import group_by
-from vllm_fleet.compare.groups.series import Group
-from vllm_fleet.compare.ranking.eligibility import Remedy, UndecidedReason
+from vllm_fleet.compare.ranking.eligibility import UndecidedReason
 from vllm_fleet.compare.ranking.fastest_and_cheapest import Ranking, RunnerUp
 from vllm_fleet.compare.ranking.host_counts import HostCount, HostCountRanking
 from vllm_fleet.compare.slo.capacity import Capacity
@@ -13,7 +10,7 @@ from vllm_fleet.report.findings import GroupFindings
 from vllm_fleet.report.options import Options
 from vllm_fleet.report.page import Line, WarningLine
 from vllm_fleet.report.text.formatting import HOURS_A_MONTH, first_few, format_number, mark_suspect, money, plural
-from vllm_fleet.study.slo import SLO_FOR_POOLING, Slo
+from vllm_fleet.study.slo import SLO_FOR_POOLING
 
 
 def ranking_lines(each: GroupFindings, options: Options, scope: str) -> Iterator[Line]:
@@ -63,6 +60,13 @@ def why_undecided(reasons: Sequence[UndecidedReason]) -> str:
     return first_few((reason.reason for reason in reasons), separator="; ")
 
 
+def beyond_the_loads(ranking: Ranking, highest: str) -> str:
+    words = f"Loads above {highest} were not measured"
+    if rivals := ranking.may_overtake:
+        return f"{words}, and {first_few(map(name_of, rivals))} gained so steeply that it may lead there."
+    return f"{words}."
+
+
 def within_slo(each: GroupFindings) -> str:
     current = [capacity for capacity in each.capacities if not capacity.series.labels.superseded]
     met = [(capacity.highest, capacity) for capacity in current if capacity.highest]
@@ -88,15 +92,17 @@ def _ranking_words(ranking: Ranking, result: str, each: GroupFindings) -> str:
     else:
         sentences = [
             f"undecided: {why_undecided(ranking.undecided_reasons)}.",
-            f"To decide it: {remedies(ranking.undecided_reasons, each.group, each.slo)}.",
+            f"To decide it: {each.remedies.words(ranking.undecided_reasons)}.",
             f"So far {name_of(leader)} has {result} at {load}.",
         ]
     if tied := ranking.standing("tied"):
         sentences.append(f"Tied with it, to within 5%: {first_few(name_of(runner_up.capacity) for runner_up in tied)}.")
+    if twins := ranking.standing("same type"):
+        sentences.append(f"Of the same type: {first_few(name_of(runner_up.capacity) for runner_up in twins)}.")
     if behind := ranking.standing("behind"):
         sentences.append(f"Ahead of {name_of(behind[0].capacity)} by {_lead_words(behind[0])}.")
     if ranking.runners_up and any(capacity.is_rising for capacity in ranking.best_first):
-        sentences.append(f"Loads above {each.group.loads[-1]} were not measured.")
+        sentences.append(beyond_the_loads(ranking, str(each.group.loads[-1])))
     for why in dict.fromkeys(ranking.not_ranked.values()):
         names = (series.name for series, reason in ranking.not_ranked.items() if reason == why)
         sentences.append(f"Not ranked ({why}): {first_few(names)}.")
@@ -113,46 +119,5 @@ def _host_count_words(host_ranking: HostCountRanking, each: GroupFindings, optio
     listed = first_few(counts, separator="; ")
     if not host_ranking.undecided_reasons:
         return f"{listed}."
-    remedy = remedies(host_ranking.undecided_reasons, each.group, each.slo)
+    remedy = each.remedies.words(host_ranking.undecided_reasons)
     return f"undecided: {why_undecided(host_ranking.undecided_reasons)}. To decide it: {remedy}. So far: {listed}."
-
-
-def remedies(reasons: Sequence[UndecidedReason], group: Group, slo: Slo | None) -> str:
-    """Returns what would decide a ranking, as commands where the runs are ours."""
-    by_remedy = group_by(reasons, lambda reason: reason.remedy)
-    imported = group.series[0].example.imported
-    return "; ".join(_remedy(remedy, same, imported, slo) for remedy, same in by_remedy.items())
-
-
-def _remedy(remedy: Remedy, reasons: Sequence[UndecidedReason], imported: bool, slo: Slo | None) -> str:
-    hosts = sorted({host for reason in reasons for host in reason.hosts})
-    limit = f" -l {shlex.quote(','.join(hosts))}" if hosts else ""
-    repeats = max(reason.repeats or 0 for reason in reasons)
-    match remedy:
-        case Remedy.PRICE:
-            return f"give a price for {first_few(hosts)}, in `vllm-fleet report --prices` or fleet_price_per_hour"
-        case Remedy.REQUEST_TIMES:
-            return "measure again with `vllm bench serve --save-detailed`"
-        case Remedy.EQUAL_LENGTHS if imported:
-            return "measure again with `vllm bench serve --ignore-eos`"
-        case Remedy.EQUAL_LENGTHS:
-            return "set natural_stop to false in the workload, then `vllm-fleet run`"
-        case Remedy.REPEATS if not all(reason.repeats for reason in reasons):
-            return f"lengthen the runs with more prompts, then {'measure again' if imported else '`vllm-fleet run`'}"
-        case Remedy.REPEATS if imported:
-            return f"repeat `vllm bench serve` until each load has {repeats} runs"
-        case Remedy.REPEATS:
-            return f"`vllm-fleet run -e fleet_repeats={repeats}`"
-        case Remedy.MORE_LOADS | Remedy.SAME_LOADS if imported:
-            return f"run `vllm bench serve` at more loads on {first_few(hosts)}"
-        case Remedy.MORE_LOADS if slo:
-            # On every host, because the search's report ranks only those that it ran on.
-            return f"`vllm-fleet capacity --slo {shlex.quote(str(slo))}`"
-        case Remedy.MORE_LOADS | Remedy.SAME_LOADS:
-            return "add loads to the workload, then `vllm-fleet run`"
-        case _ if imported:
-            return "measure those runs again"
-        case Remedy.REDO_SUSPECT:
-            return "`vllm-fleet run --redo suspect`"
-        case _:
-            return f"`vllm-fleet run{limit}`"

@@ -11,6 +11,8 @@ from vllm_fleet.report.text.formatting import listed, plural
 from vllm_fleet.results.measurement import Run
 
 _BINDING = "omp_threads_bind"
+# What sizing chose that most changes a server's speed.
+_LAYOUT_WORDS = {"data_parallel_size": "{} copies of the model", "tensor_parallel_size": "tensor parallelism of {}"}
 _SETTING_WORDS = {
     "enforce_eager": "eager mode",
     "prefix_caching": "no prefix cache",
@@ -35,6 +37,9 @@ def server_words(series: Series, group: Group) -> str:
         details.append(f"vLLM {series.facts['vLLM']}")
     if len({each.labels.build for each in group.series}) > 1 and labels.build != series.facts.get("vLLM"):
         details.append(f"the build {labels.build}")
+    for name, words in _LAYOUT_WORDS.items():
+        if run.facts.get(name, "1") != "1" and name not in run.given_settings:
+            details.append(words.format(run.facts[name]))
     if settings := _settings_words(series):
         details.append(settings)
     words = f"{labels.host} ({run.host.hardware})" if run.host.hardware else labels.host

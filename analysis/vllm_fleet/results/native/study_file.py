@@ -35,6 +35,7 @@ class HostStudy(BaseModel):
     study: str
     host: MeasuredHost
     former_names: list[str] = []
+    workloads: list[str] = []  # In the study's order.
     planned: list[Planned] = []
     skipped: list[Skipped] = []
     problems: list[str] = []

@@ -10,7 +10,7 @@ from vllm_fleet.contract.metrics import OUTPUT_THROUGHPUT
 from vllm_fleet.results.native.settings import without_secrets
 
 TrialOutcome = Literal["start", "kept", "no gain", "failed", "skipped"]
-TuningVerdict = Literal["better", "no better", "failed"]
+TuningVerdict = Literal["better", "no better", "undecided", "failed"]
 
 
 class Trial(BaseModel):
@@ -37,6 +37,7 @@ class Confirmation(BaseModel):
     ratio: float | None = None
     low: float | None = None
     high: float | None = None
+    in_turns: bool = False  # Whether both were up together, and took slices.
 
 
 class Tuning(BaseModel):

@@ -1,0 +1,50 @@
+"""Two sets of settings that take turns on one host: for a doubtful trial of `tune`, and to confirm its winner."""
+
+import math
+from dataclasses import dataclass
+
+from vllm_fleet.compare.confidence_intervals import Ratio, paired_ratio, ratio
+from vllm_fleet.compare.groups.turns import start_differences, turn_differences
+from vllm_fleet.compare.ranking.pooled_noise import noise_from_scatter
+from vllm_fleet.search.rounds import Round
+from vllm_fleet.search.score import Score, score_of
+from vllm_fleet.study.slo import Slo
+
+
+@dataclass(frozen=True)
+class HeadToHead:
+    holder: Score | None  # None if it left no sound run.
+    challenger: Score | None
+    in_turns: bool  # Whether both were up together, in slices.
+    challenger_gave_out: bool  # A run of it failed at every attempt, at its best load.
+
+    @classmethod
+    def of(cls, done: Round, holder: str, challenger: str, slo: Slo | None) -> "HeadToHead":
+        old, new = (score_of(done.series(variant), slo) for variant in (holder, challenger))
+        in_turns = any(run.slice and run.slice["together"] for run in done.runs)
+        lost = [run.load for run in done.runs if run.variant == challenger and run.failed and not run.retried]
+        return cls(old, new, in_turns, bool(new and new.point and new.point.load in lost))
+
+    @property
+    def gain(self) -> float:
+        return self.challenger.over(self.holder) if self.challenger else 0
+
+    @property
+    def luck(self) -> float:
+        """The gain that the scatter of the turns might feign, which is 1 where there were no slices to show it."""
+        if not (self.holder and self.holder.point and self.challenger and self.challenger.point):
+            return 1
+        turns = list(turn_differences(self.holder.point, self.challenger.point, self.holder.metric).values())
+        noise = noise_from_scatter(turns)
+        return math.exp(2 * math.sqrt(noise.variance / sum(map(len, turns)))) if noise else 1
+
+    @property
+    def ratio(self) -> Ratio | None:
+        """The challenger's throughput over the holder's, or None unless both are within the SLO."""
+        if not (self.holder and self.holder.point and self.challenger and self.challenger.point):
+            return None
+        metric = self.holder.metric
+        old, new = self.holder.point, self.challenger.point
+        if pairs := start_differences(old, new, metric):
+            return paired_ratio([pairs])
+        return ratio([old.samples(metric)], [new.samples(metric)])
