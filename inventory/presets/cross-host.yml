@@ -1,8 +1,7 @@
 ---
 # One dense model in BF16 and W8A8, which Arm and x86 hosts can all run, so that their figures can be compared.
-# Server settings are sized for each host. It fits in 24 GiB.
+# Server settings are sized for each host.
 fleet_study: cross-host
-fleet_max_model_len: 8192
 fleet_repeats: 3
 fleet_restart: repeat
 fleet_quality: true

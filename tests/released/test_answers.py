@@ -19,7 +19,9 @@ CORRECTED = {
         ".groups[0].fastest.ahead_of ",
         ".groups[0].fastest.not_ranked ",
         ".groups[2].fastest.load.value ",
-    )
+    ),
+    # Its two builds are of one version, so their verdict no longer takes the first screen.
+    ("7c41194", "report"): (".summary ",),
 }
 
 

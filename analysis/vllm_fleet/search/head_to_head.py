@@ -15,15 +15,15 @@ from vllm_fleet.study.slo import Slo
 class HeadToHead:
     holder: Score | None  # None if it left no sound run.
     challenger: Score | None
-    in_turns: bool  # Whether both were up together, in slices.
+    together: bool | None  # Whether both could be up together for their slices. None for whole runs.
     challenger_gave_out: bool  # A run of it failed at every attempt, at its best load.
 
     @classmethod
     def of(cls, done: Round, holder: str, challenger: str, slo: Slo | None) -> "HeadToHead":
         old, new = (score_of(done.series(variant), slo) for variant in (holder, challenger))
-        in_turns = any(run.slice and run.slice["together"] for run in done.runs)
+        together = next((run.slice["together"] for run in done.runs if run.slice), None)
         lost = [run.load for run in done.runs if run.variant == challenger and run.failed and not run.retried]
-        return cls(old, new, in_turns, bool(new and new.point and new.point.load in lost))
+        return cls(old, new, together, bool(new and new.point and new.point.load in lost))
 
     @property
     def gain(self) -> float:

@@ -289,7 +289,7 @@ def _confirmation(found: HeadToHead, repeats: int, alpha: float) -> Confirmation
     # Settings that fail now and then are nothing to serve, however fast they are otherwise.
     if not (found.challenger and new) or new.repeats < repeats or found.challenger_gave_out:
         return Confirmation(repeats=0, start=start, winner=None)
-    check = Confirmation(repeats=new.repeats, start=start, winner=found.challenger.throughput, in_turns=found.in_turns)
+    check = Confirmation(repeats=new.repeats, start=start, winner=found.challenger.throughput, together=found.together)
     if ratio := found.ratio:
         check.ratio = ratio.value
         check.low, check.high = ratio.interval_at(alpha) or (None, None)

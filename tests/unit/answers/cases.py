@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections import Counter
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import yaml
@@ -27,6 +28,11 @@ from tests.unit.search.simulated import subject_of
 MAX_REPEATS = 20
 NOISY = Noise(0.12)
 QUIET = Noise(0.03)
+NOISES = {
+    "usual": NOISY,
+    "slow-drift": replace(NOISY, drift_seconds=600),
+    "unequal-starts": replace(NOISY, of_start=1 / 3, of_drift=1 / 3),
+}
 
 
 def design_of(variables, start_seconds, wave_seconds):
@@ -45,11 +51,11 @@ def curve(factor=1.0):
     return lambda load: factor * 25 * load**0.6
 
 
-def ranking_of(runs, options=None):
-    return Findings(Results(runs), options or Options(), Path()).groups[0].fastest
+def ranking_of(runs):
+    return Findings(Results(runs), Options(), Path()).groups[0].fastest
 
 
-def leaders(design, noises, factors, trials, between_instances=0.0, cpus=None):
+def leaders(design, noises, factors, trials, between_instances=0.0):
     """The shares of studies that name the first host as the leader, another host, or none."""
     chance = random.Random(repr((design, noises, factors)))
     found = Counter()
@@ -57,7 +63,7 @@ def leaders(design, noises, factors, trials, between_instances=0.0, cpus=None):
         runs = []
         for number, (noise, factor) in enumerate(zip(noises, factors, strict=True)):
             instance = factor * math.exp(chance.gauss(0, between_instances))
-            host = NoisyHost(chance, noise, f"h{number}", cpus and cpus[number], instance)
+            host = NoisyHost(chance, noise, f"h{number}", instance)
             runs += host.measure(design, {"tiny": (curve(), {})})
         ranking = ranking_of(runs)
         if ranking.decided and not ranking.standing("tied"):
@@ -136,36 +142,45 @@ def _table(trials, noises):
         return replace(noise, size=0.03)
 
     def worst_false_leader(noise):
-        fields = [[noise] * 2, [noise] * 6, [quiet(noise)] * 2, [quiet(noise)] * 6]
-        fields += [[noise, quiet(noise)], [noise, *[quiet(noise)] * 5]]
+        fields = [[noise] * 2, [noise] * 6, [quiet(noise)] * 2, [noise, quiet(noise)], [noise, *[quiet(noise)] * 5]]
         return f"{max(false_leaders(design, field, trials) for design in (ARM_MOE, INIT) for field in fields):.1%}"
 
-    def arm_moe(noise):
-        return f"{min(decided(ARM_MOE, each, hosts, 2, trials) for each in (noise, quiet(noise)) for hosts in (2, 4, 6)):.0%}"
+    def worst_arm_moe(noise):
+        shares = [
+            decided(ARM_MOE, each, hosts, 2, trials // 2) for each in (noise, quiet(noise)) for hosts in (2, 4, 6)
+        ]
+        return f"{min(shares):.0%}"
 
-    def check(design, loss, verdict, fit=True):
+    @cache
+    def checked(design, noise, loss, fit):
+        return verdicts(design, noise, loss, trials // 2, fit)
+
+    def check(verdict, loss=0, design=INIT, fit=True):
         def share(noise):
-            found, hours = verdicts(design, noise, loss, trials // 4, fit)
-            return f"{found[verdict]:.1%}, in {hours:.1f} h"
+            found, hours = checked(design, noise, loss, fit)
+            return f"{found[verdict]:.1%} ({hours:.1f} h)"
 
         return share
 
+    def tuned(outcome, gain, fit=True):
+        return lambda noise: f"{tunings(subject, noise, gain, trials // 10, fit)[outcome]:.0%}"
+
     with tempfile.TemporaryDirectory() as folder:
         subject = tuned_subject(LocalHost(Path(folder)))
-    row("arm-moe decided", arm_moe)
-    row("init decided", lambda noise: f"{decided(INIT, noise, 6, 1.3, trials):.0%}")
-    row("init, 3 repeats", lambda noise: f"{decided(replace(INIT, repeats=3), noise, 6, 1.3, trials):.0%}")
-    row("false leader", worst_false_leader)
-    row("equal builds pass", check(INIT, 0, "pass in time"))
-    row("equal builds pass, arm-moe", check(ARM_MOE, 0, "pass in time"))
-    row("equal builds pass, apart", check(INIT, 0, "pass in time", fit=False))
-    row("equal builds regress", check(INIT, 0, "regressed"))
-    row("7% loss passes", check(INIT, 0.07, "pass"))
-    row("15% loss regresses", check(INIT, 0.15, "regressed"))
-    row("tune keeps 1.3x", lambda noise: f"{tunings(subject, noise, 1.3, trials // 4)['kept']:.0%}")
-    row("tune keeps 1.3x, apart", lambda noise: f"{tunings(subject, noise, 1.3, trials // 4, fit=False)['kept']:.0%}")
-    row("tune finds a false gain", lambda noise: f"{tunings(subject, noise, 1, trials // 4)['better']:.1%}")
+    row("arm-moe, a lead of 2x", worst_arm_moe)
+    row("init, a lead of 30%", lambda noise: f"{decided(INIT, noise, 6, 1.3, trials):.0%}")
+    row("the same with 3 repeats", lambda noise: f"{decided(replace(INIT, repeats=3), noise, 6, 1.3, trials):.0%}")
+    row("a leader among equals", worst_false_leader)
+    row("equal builds pass in time", check("pass in time"))
+    row("the same, apart", check("pass in time", fit=False))
+    row("equal builds pass, arm-moe", check("pass", design=ARM_MOE))
+    row("equal builds regress", check("regressed"))
+    row("a 7% loss passes", check("pass", 0.07))
+    row("a 15% loss regresses", check("regressed", 0.15))
+    row("tune keeps 1.3x", tuned("kept", 1.3))
+    row("the same, apart", tuned("kept", 1.3, fit=False))
+    row("tune finds a false gain", tuned("better", 1))
 
 
 if __name__ == "__main__":
-    _table(int(sys.argv[1]), [NOISY, replace(NOISY, drift_seconds=600), replace(NOISY, of_start=1 / 3, of_drift=1 / 3)])
+    _table(int(sys.argv[1]), [NOISES[name] for name in sys.argv[2:] or NOISES])

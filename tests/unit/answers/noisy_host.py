@@ -37,9 +37,9 @@ class Design:
 
 
 class NoisyHost:
-    def __init__(self, chance, noise, name="a", cpu=None, factor=1.0):
+    def __init__(self, chance, noise, name="a", factor=1.0):
         self.chance, self.noise, self.factor = chance, noise, factor
-        self.host = MeasuredHost(name, cpu=cpu or f"the CPU of {name}", physical_cores=64)
+        self.host = MeasuredHost(name, cpu=f"the CPU of {name}", physical_cores=64)
         self.seconds = 0.0
         self._drift = chance.gauss(0, 1)
         self._runs = {}

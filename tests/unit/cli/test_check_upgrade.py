@@ -12,6 +12,7 @@ pytestmark = [pytest.mark.host, pytest.mark.usefixtures("exact_times")]
 
 def with_candidate(local_host, **environment):
     venv = str(local_host.folder / "venv")
+    local_host.variables["fleet_slices"] = 2
     local_host.variables["fleet_builds"] = {
         "default": {"venv": venv, "environment": {"STANDIN_TOKEN_MS": 10}},
         "next": {"venv": venv, "environment": {"STANDIN_TOKEN_MS": 10} | environment},
@@ -43,7 +44,7 @@ def test_a_slower_candidate_is_caught_in_turns_and_the_report_agrees(fleet, loca
     assert (again.returncode, "runs finished" in again.stderr) == (1, False)
     assert again.stdout.startswith("## Upgrade check: regressed\n")
 
-    for path in local_host.folder.rglob("*candidate_w_*_r1_*/record.json"):
+    for path in local_host.folder.rglob("*candidate_w_*_r1s1_*/record.json"):
         suspect = {"status": "suspect", "reason_codes": [Code.OTHER.reason(sentence="A busy host.")]}
         path.write_text(json.dumps(json.loads(path.read_text()) | suspect))
         path.with_name("checksums.json").unlink()  # Or the edit would count as damage.

@@ -13,6 +13,7 @@ pytestmark = [pytest.mark.host, pytest.mark.usefixtures("exact_times")]
 def test_tune_finds_the_faster_value_replays_and_hands_it_to_the_next_study(fleet, local_host):
     local_host.variables["fleet_extra_env"] |= {"STANDIN_TOKEN_MS": 80, "S3_ACCESS_KEY": TELLTALE}
     local_host.variables["fleet_knobs"] = {"STANDIN_TOKEN_MS": [4]}
+    local_host.variables["fleet_slices"] = 2
     command = ("tune", "--knob", "STANDIN_TOKEN_MS", "--json")
     first = fleet(*command)
     assert first.returncode == 0, first.stderr
@@ -21,7 +22,8 @@ def test_tune_finds_the_faster_value_replays_and_hands_it_to_the_next_study(flee
     assert (tuning["verdict"], tuning["runs"]) == ("better", 8)
     assert "Tuning tiny on here" in (local_host.folder / "results/default-tune/report.md").read_text()
     confirmations = [run.name.split("_")[2][:5] for run in sorted(local_host.paths.studies.glob("*/runs/*"))[2:]]
-    assert confirmations == ["start", "winne", "winne", "start", "start", "winne"]
+    assert confirmations == [{"a": "start", "b": "winne"}[turn] for turn in "abbabaababba"]
+    assert "x the best before it; kept (2 of 40 runs spent)" in first.stderr
 
     again = fleet(*command)
     assert (again.stdout, "runs finished" in again.stderr) == (first.stdout, False)

@@ -53,9 +53,9 @@ def scaled(factor, speeds=EVEN):
     return [speed * factor for speed in speeds]
 
 
-NOISY = (100, 102, 98, 100)
+NOISY = (100, 101.5, 98.5, 100)
 CHECKS = {
-    "would pass at a single look": {"current": NOISY, "candidate": NOISY, "tolerance": 3.5},
+    "would pass at a single look": {"candidate": NOISY, "tolerance": 3.5},
     "one slow repeat": {"candidate": (100, 100.2, 99.8, 80)},
     "one fast repeat of the baseline": {"current": (100, 100.2, 99.8, 125)},
     "a crash": {"crash": True},
@@ -139,11 +139,11 @@ def test_a_pass_needs_none_of_the_files_that_are_no_evidence(tmp_path):
 
 
 def test_the_runs_alone_tell_the_look_that_a_check_had_reached(tmp_path):
-    folder = save_check(tmp_path, NOISY, NOISY)
+    folder = save_check(tmp_path, candidate=NOISY)
     (folder / "report.json").unlink()
     command = ("compare", f"{folder}:current", f"{folder}:candidate", "--tolerance", 3.5)
     code, answer = fleet(*command)
-    assert (code, "judged by 99.2% intervals" in answer["reasons"][-1]) == (3, True)
+    assert (code, "judged by 99.6% intervals" in answer["reasons"][-1]) == (3, True)
 
     for path in folder.rglob("*.json"):
         path.write_text(path.read_text().replace(STUDY, "nightly"))

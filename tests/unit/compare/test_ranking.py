@@ -1,5 +1,6 @@
 """Fastest, cheapest and how many: true, or undecided."""
 
+import json
 import random
 from pathlib import Path
 
@@ -45,20 +46,51 @@ def test_a_server_counts_at_its_best_load_and_not_its_highest(tmp_path):
     assert (winner(cheapest), cheapest.leader.point.load.value) == ("a", 4)
 
 
-@pytest.mark.parametrize(("loads", "answer"), [((2, 8, 16), "undecided"), ((5, 8), "undecided"), ((6, 7, 8, 9), "a")])
+@pytest.mark.parametrize(("loads", "answer"), [((2, 8, 16), "undecided"), ((3, 8), "undecided"), ((6, 7, 8, 9), "a")])
 def test_a_limit_between_two_loads_leaves_the_cheapest_undecided_until_it_is_found(tmp_path, loads, answer):
     save_curve(tmp_path, "a", {load: 50 * load for load in loads}, limit=6)
     save_curve(tmp_path, "b", {load: 20 * load for load in loads}, limit=8)
     asked = Asked(tmp_path, prices=EQUAL_PRICES)
     assert winner(asked.group.cheapest) == answer
-    assert ("`vllm-fleet capacity --slo 'ttft:mean<3s'`" in asked.text) == (answer == "undecided")
+    assert ("`vllm-fleet capacity --slo 'ttft:mean<3s' --workload chat`" in asked.text) == (answer == "undecided")
 
 
-def test_a_rival_that_is_still_gaining_steeply_may_yet_win(tmp_path):
-    save_curve(tmp_path, "a", {4: 200, 16: 220})
+def test_a_rival_that_is_still_gaining_steeply_is_named_and_the_answer_is_given(tmp_path):
+    save_curve(tmp_path, "a", {4: 270, 16: 300})
     save_curve(tmp_path, "b", {4: 50, 16: 190})
     asked = Asked(tmp_path, slo=None)
-    assert (winner(asked.group.fastest), "b was still gaining" in asked.text) == ("undecided", True)
+    assert winner(asked.group.fastest) == "a"
+    assert "Loads above concurrency 16 were not measured, and b gained so steeply that it may lead there" in asked.text
+
+
+@pytest.mark.parametrize(("speed", "lead"), [(108, "Too close to call"), (125, "Recommendation")])
+def test_a_lead_over_another_machine_must_clear_the_margin(tmp_path, speed, lead):
+    save_series(tmp_path, speed, host="a")
+    save_series(tmp_path, 100, host="b")
+    opening = Asked(tmp_path, slo=None).opening
+    assert (opening.lead, "17%" in dict(opening.details)["How sure"]) == (lead, True)
+
+
+def test_on_one_machine_a_small_lead_counts(tmp_path):
+    save_series(tmp_path, 108, variant="x", launch="one")
+    save_series(tmp_path, 100, variant="y", launch="one")
+    save_study(tmp_path, planned=[json.loads(path.read_text())["key"] for path in tmp_path.rglob("record.json")])
+    assert winner(Asked(tmp_path, slo=None).group.fastest) == "x"
+
+
+def test_several_instances_of_each_type_take_the_margins_place(tmp_path):
+    for host, speed in (("a1", 110), ("a2", 111), ("a3", 109), ("b1", 100), ("b2", 101), ("b3", 99)):
+        save_series(tmp_path, speed, host=host, host_facts={"cpu": host[0]})
+    asked = Asked(tmp_path, slo=None)
+    assert winner(asked.group.fastest) == "a2"
+    assert "apart from a1, a3, of its own type" in dict(asked.opening.details)["How sure"]
+    assert dict(asked.opening.details)["Runner-up"].startswith("b2")
+
+
+def test_a_lucky_instance_does_not_win_for_its_type(tmp_path):
+    for host, speed in (("a1", 125), ("a2", 100), ("b", 102)):
+        save_series(tmp_path, speed, host=host, host_facts={"cpu": host[0]})
+    assert winner(Asked(tmp_path, slo=None).group.fastest) == "undecided"
 
 
 def test_a_broken_third_host_does_not_move_the_ranking_to_its_load(tmp_path):

@@ -366,13 +366,13 @@ def test_noisy_equal_sides_are_told_of_their_noise_and_not_of_a_change(tmp_path)
     outcome = compare(tmp_path / "old", tmp_path / "new")
     said = " ".join(outcome.reasons)
     assert outcome.verdict == "inconclusive"
-    assert re.search(r"no loss is proven.*runs vary by 13%.*only a loss beyond 2[0-9]%.*longer runs", said)
+    assert re.search(r"no loss is proven.*repeats vary by 13%.*only a loss beyond 2[0-9]%.*short turns", said)
 
 
 def test_a_suspect_run_that_was_measured_again_no_longer_counts(tmp_path):
     save_series(tmp_path, build="old")
     save_series(tmp_path, 50, build="new", status="suspect", reasons=["a noisy neighbour"])
-    assert "vllm-fleet run --redo suspect" in builds(tmp_path).reasons[0]
+    assert "`--redo suspect`" in builds(tmp_path).reasons[0]
     save_series(tmp_path, build="new", attempt=2)
     assert builds(tmp_path).verdict == "pass"
 

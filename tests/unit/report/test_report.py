@@ -85,7 +85,7 @@ def test_the_first_screen_has_all_that_an_order_needs_in_plain_words(study, page
     first, *rest = re.split(r"^## |^<details>", (study[0] / page).read_text("utf-8"), flags=re.MULTILINE)
     text = re.sub(r"<style>.*</style>|src=\"[^\"]*", "", first, flags=re.DOTALL)
     for words in (
-        "Measured 1 January 2026. Which server carries 20 requests a second of tiny at the lowest cost",
+        "Measured 1 January 2026. Which host carries 20 requests a second of tiny at the lowest cost",
         "the time to the first token under 3 s for 95% of requests",
         "random prompts of 128 tokens and replies of 64 tokens",
         "arm (Neoverse-V2, 8 cores, 32 GiB) with bf16 weights, bfloat16 arithmetic",

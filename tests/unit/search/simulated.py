@@ -32,17 +32,23 @@ class Simulated:
         """`speed` gives output tokens/s, or None for a crash."""
         self.speed, self.ttft, self.noise = speed, ttft, noise
         self.rng, self.starts, self.rounds = random.Random(seed), itertools.count(), []
+        self.made = {}
 
     def __call__(self, variables):
+        """As on a host, a run that an earlier round made is found again."""
         self.rounds.append(variables)
         (workload,) = map(Workload.model_validate, variables["workloads"].values())
-        runs = [
-            self._run(variant, settings, Load(**load))
-            for variant, settings in variables["variants"].items()
-            for _ in range(variables["repeats"])
-            for load in workload.loads
-        ]
-        return Round(runs, [], seconds=60 * len(runs))
+        before = len(self.made)
+        runs = []
+        for (variant, settings), repeat, load in itertools.product(
+            variables["variants"].items(), range(1, variables["repeats"] + 1), workload.loads
+        ):
+            key = (variant, repeat, Load(**load))
+            if key not in self.made:
+                self.made[key] = self._run(variant, settings, Load(**load))
+                self.made[key].repeat = repeat
+            runs.append(self.made[key])
+        return Round(runs, [], seconds=60 * (len(self.made) - before))
 
     def _run(self, variant, settings, load):
         run = Run(Path("result.json"), OUR_TOOL, {}, variant=variant, load=load, sample=str(next(self.starts)))

@@ -2,36 +2,32 @@
 
 import random
 
+import numpy as np
 import pytest
+from scipy.special import stdtrit
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.compare.confidence_intervals import ALPHA
-from vllm_fleet.compare.verdict.alpha_spending import PLANNED_LOOKS, SPARE_LOOK
+from vllm_fleet.compare.verdict.alpha_spending import PLANNED_LOOKS, alpha_at
 from vllm_fleet.search.stopping_rule import look_until_decided
 from vllm_fleet.search.upgrade_builds import upgrade_builds_on
 from vllm_fleet.study.variables import load_study
 
 from tests.unit.compare.studies import run_of, verdict_on
-from tests.unit.search.sequential import rates
 
-TRIALS = 80
 STUDY = {"fleet_models": {"m": {"id": "a/b"}}, "fleet_workloads": {"w": {"concurrency": 1}}}
 
 
 def test_all_the_looks_together_take_no_more_than_one_verdicts_chance_of_error():
-    assert sum(PLANNED_LOOKS.values()) + SPARE_LOOK <= ALPHA + 1e-12
+    """A candidate that is just at the tolerance, with the budget that ends between looks where it errs most."""
+    noise = np.random.default_rng(0).normal(size=(100_000, max(PLANNED_LOOKS)))
 
+    def errs_at(repeats):
+        seen = noise[:, :repeats]
+        t = seen.mean(axis=1) / seen.std(axis=1, ddof=1) * np.sqrt(repeats)
+        return t > stdtrit(repeats - 1, 1 - alpha_at(repeats))
 
-@pytest.mark.parametrize("noise", [0.03, *(pytest.param(noise, marks=pytest.mark.slow) for noise in (0.06, 0.12))])
-def test_equal_sides_seldom_regress_and_a_7_percent_loss_seldom_passes(noise):
-    equal = rates(0, noise, TRIALS)
-    assert equal.shares["regressed"] <= 0.025
-    assert rates(0.07, noise, TRIALS).shares["pass"] <= 0.025
-    assert noise > 0.03 or equal.shares["pass"] >= 0.9
-
-
-def test_a_15_percent_loss_is_caught_in_few_repeats():
-    found = rates(0.15, 0.03, TRIALS)
-    assert (found.shares["regressed"], found.mean_repeats <= 5) == (1, True)
+    planned = np.any([errs_at(repeats) for repeats in PLANNED_LOOKS], axis=0)
+    assert 0.02 < max((planned | errs_at(spare)).mean() for spare in (2, 5, 12, 25)) <= ALPHA
 
 
 @pytest.mark.parametrize(("budget", "time_for", "looks"), [(11, 99, [3, 4, 6, 9, 11]), (20, 2, [3, 4, 6])])

@@ -1,3 +1,4 @@
+import itertools
 import json
 import math
 import re
@@ -80,10 +81,25 @@ def test_limits_that_the_workload_never_reaches_are_not_tried(local_host):
     assert Tuner(subject_of(local_host), goal, Simulated(speed)).run().runs == 1
 
 
-@pytest.mark.parametrize("budget", [{"max_runs": 9}, {"max_minutes": 9}])
+@pytest.mark.parametrize("budget", [{"max_runs": 9}, {"max_minutes": 21}])
 def test_the_budget_includes_the_confirmation(local_host, budget):
     tuning = Tuner(subject_of(local_host), TuningGoal(from_vllm_defaults=True, **budget), Simulated(speed)).run()
-    assert (tuning.runs, tuning.out_of_budget, tuning.verdict) == (9, True, "better")
+    assert (tuning.runs, tuning.out_of_budget, tuning.verdict) == (8, True, "better")
+
+
+def test_a_budget_that_leaves_values_untried_gives_no_verdict_and_says_how_to_go_on(local_host):
+    tuning = Tuner(subject_of(local_host), TuningGoal(max_runs=9), Simulated(lambda *_: 50)).run()
+    assert tuning.verdict == "undecided"
+    assert "`--max-runs 40`" in tuning_line(tuning)[1]
+
+
+def test_a_gain_that_one_unlucky_run_hid_is_found_with_what_is_left(local_host):
+    eager_speeds = itertools.chain([45], itertools.repeat(65))
+    measure = Simulated(lambda settings, _: next(eager_speeds) if settings["enforce_eager"] else 50, noise=0.01)
+    said = []
+    tuning = Tuner(subject_of(local_host), TuningGoal(only_knobs=("enforce_eager",)), measure, say=said.append).run()
+    assert (tuning.verdict, tuning.settings["enforce_eager"]) == ("better", True)
+    assert [("no gain" in line, "kept" in line) for line in said[1:3]] == [(True, False), (False, True)]
 
 
 def test_within_an_slo_the_faster_settings_lose_if_they_miss_it(local_host):

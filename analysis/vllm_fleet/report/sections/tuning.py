@@ -76,4 +76,6 @@ def _outcome(tuning: Tuning) -> str:
         lead = f"better with {kept}"
     elif tuning.verdict == "undecided":
         lead = f"undecided about {kept}"
-    return f"{lead}: {figures} on {repeats}, {'in short turns' if check.in_turns else 'paired start by start'}."
+    if check.together is False:
+        repeats += ", paired start by start because the two could not be up together"
+    return f"{lead}: {figures} on {repeats}."

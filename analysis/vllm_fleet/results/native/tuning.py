@@ -37,7 +37,7 @@ class Confirmation(BaseModel):
     ratio: float | None = None
     low: float | None = None
     high: float | None = None
-    in_turns: bool = False  # Whether both were up together, and took slices.
+    together: bool | None = None  # Whether both could be up together for their slices. Null for whole runs.
 
 
 class Tuning(BaseModel):
