@@ -21,6 +21,6 @@ all:
         source: "{{ demo_prompts }}"
         prompt_tokens: 30-90
         prompts: 8
-        output_tokens: 16
+        output_tokens: 10
         warmups: 1
-        concurrency: [1, 4]
+        concurrency: [2, 4]

@@ -28,6 +28,7 @@ class ServersUp:
         self._key = key
         self._servers: dict[str, RunningServer] = {}
         self._started_for: dict[str, Start] = {}
+        self._resting: set[str] = set()
         self._frozen: dict[str, list[int]] = {}
 
     def get(self, name: str) -> RunningServer | None:
@@ -42,7 +43,7 @@ class ServersUp:
             if other not in team or self._started_for.get(other) != start:
                 self.stop(other)
         if server := self._servers.get(name):
-            self._thaw(name)
+            self._wake(name)
             return server
         server = self._add(run)
         timeout = self._plan["timeouts"]["start"]
@@ -61,8 +62,9 @@ class ServersUp:
     def quiet_all_but(self, name: str) -> None:
         """Return when no other server uses the CPUs. One that never rests is frozen until its next turn."""
         for other, server in self._servers.items():
-            if other == name or other in self._frozen or server.pid is None:
+            if other == name or other in self._resting or server.pid is None:
                 continue
+            self._resting.add(other)
             pids = [member.pid for member in self._machine.proc.family(server.pid)]
             if not self._comes_to_rest(pids):
                 self._frozen[other] = pids
@@ -70,7 +72,7 @@ class ServersUp:
                     self._machine.send_signal(pid, signal.SIGSTOP)
 
     def stop(self, name: str) -> None:
-        self._thaw(name)
+        self._wake(name)
         server = self._servers.get(name)
         if server and server.supervisor:
             server.supervisor.stop()
@@ -108,6 +110,7 @@ class ServersUp:
     def _cpu_seconds(self, pids: list[int]) -> float:
         return sum(process.cpu_seconds for process in map(self._machine.proc.process, pids) if process)
 
-    def _thaw(self, name: str) -> None:
+    def _wake(self, name: str) -> None:
+        self._resting.discard(name)
         for pid in self._frozen.pop(name, []):
             self._machine.send_signal(pid, signal.SIGCONT)
