@@ -10,7 +10,7 @@ from vllm_fleet.host.servers.endpoint import Endpoint
 
 from tests.hosts.host import wait_until
 from tests.hosts.image import import_image, install_podman
-from tests.molecule.stored import files_open_to_all_that_hold, runs_in
+from tests.molecule.stored import ROOT, files_open_to_all_that_hold, runs_in
 from tests.standin import secrets
 
 IMAGE = "localhost/standin:0.31.0"
@@ -55,6 +55,23 @@ def test_a_wheel_is_compared_with_an_image_on_the_same_evidence(lab, host):
     groups = json.loads((lab.results / "images/report.json").read_text())["groups"]
     assert [[pair["axis"] for pair in group["comparisons"]] for group in groups] == [["build"], ["build"]]
     assert host.run("podman", "ps", "--all", "--quiet") == ""
+
+
+def test_rivals_are_up_together_each_with_its_own_container_log_and_secrets(lab, host):
+    variables = {
+        "vllm_image": IMAGE,
+        "variants": {"plain": {}, "secret": secrets.SETTINGS},
+        "workloads": {"online": {"input_tokens": 32, "output_tokens": 8, "burst": 4}},
+        "slices": 2,
+    }
+    lab.fleet("run", "boxed", study="rivals", **variables).finish()
+    runs = sorted(runs_in(lab.results / "rivals/boxed"), key=lambda run: run.record["order"])
+    seen = [(run.record["server"]["variant"], secrets.RECEIPT.encode() in run.files["server.log"]) for run in runs]
+    assert seen == [("plain", False), ("secret", True), ("secret", True), ("plain", False)]
+    assert all(run.sound for run in runs)
+    assert len({run.record["server"]["start_id"] for run in runs}) == 2
+    assert host.run("podman", "ps", "--all", "--quiet") == ""
+    assert host.run("find", "/var/log", ROOT, "-name", "*server*.rival*") == ""
 
 
 def test_an_image_is_served_without_root_behind_the_key_and_returns_when_killed(lab, host):
