@@ -17,7 +17,7 @@ from vllm_fleet.common.untrusted_values import printable
 UNKNOWN = "n/a"
 # An underscore inside a word, as in arm_hosts, is not markup.
 _MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[#+=-](?![0-9])|(?<=^[0-9])[.)](?= )|#$")
-_COMMAND = re.compile(r"`(vllm(?:-fleet)? [^`]+)`")
+_COMMAND = re.compile(r"`((?:vllm|vllm-fleet|ansible-playbook|\(cd) [^`]+)`")
 _TAG_START = re.compile(r"<(?![0-9=])")  # The sign in p95<3s starts no tag.
 
 

@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import dataclass
+from itertools import chain
+from statistics import stdev
 
 from vllm_fleet.compare.confidence_intervals import Ratio, paired_ratio, ratio
 from vllm_fleet.compare.groups.turns import start_differences, turn_differences
-from vllm_fleet.compare.ranking.pooled_noise import noise_from_scatter
 from vllm_fleet.search.rounds import Round
 from vllm_fleet.search.score import Score, score_of
 from vllm_fleet.study.slo import Slo
@@ -31,12 +32,12 @@ class HeadToHead:
 
     @property
     def luck(self) -> float:
-        """The gain that the scatter of the turns might feign, which is 1 where there were no slices to show it."""
+        """The gain that the scatter of the turns might feign, which is 1 if there was only one."""
         if not (self.holder and self.holder.point and self.challenger and self.challenger.point):
             return 1
-        turns = list(turn_differences(self.holder.point, self.challenger.point, self.holder.metric).values())
-        noise = noise_from_scatter(turns)
-        return math.exp(2 * math.sqrt(noise.variance / sum(map(len, turns)))) if noise else 1
+        by_start = turn_differences(self.holder.point, self.challenger.point, self.holder.metric)
+        turns = list(chain(*by_start.values()))
+        return math.exp(2 * stdev(turns) / math.sqrt(len(turns))) if len(turns) > 1 else 1
 
     @property
     def ratio(self) -> Ratio | None:

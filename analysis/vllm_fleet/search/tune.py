@@ -106,6 +106,7 @@ class Tuner:
             trials=self.trials,
             confirmation=confirmation,
             runs=self._budget.runs,
+            max_runs=self.goal.max_runs,
             out_of_budget=self._out_of_budget or verdict == "undecided",
         )
 
@@ -174,9 +175,11 @@ class Tuner:
     def _rematch(self, trial: Trial, settings: Settings, score: Score) -> None:
         """Have a trial take turns with the best so far, and keep it if it gains there."""
         found = self._head_to_head("rematch", self._best, settings, repeats=1)
+        if _WORTH_KEEPING < found.gain <= found.luck and self._can_afford(rematches=1):
+            found = self._head_to_head("rematch", self._best, settings, repeats=2)
         trial.gain = found.gain if 0 < found.gain < math.inf else None
         trial.note = ", ".join(filter(None, [trial.note, "head to head"]))
-        if found.holder and found.gain > max(_WORTH_KEEPING, found.luck):
+        if found.holder and found.gain > _WORTH_KEEPING:
             self._keep(trial, settings, score)
 
     def _retry_near_misses(self) -> None:

@@ -76,4 +76,7 @@ def _may_be_shown(name: str, value: object) -> bool:
         return False
     # Flags and variables for vLLM can spell a secret in more ways than one text shows.
     text = f"{name} {json.dumps(value, default=str)}"
-    return not ("extra_args" in text or "extra_env" in text or "environment" in text or secrets_in("", text))
+    if "extra_args" in text or "extra_env" in text or "environment" in text:
+        return False
+    is_signed_url = "://" in text and "?" in text
+    return not (is_signed_url or secrets_in("", text))

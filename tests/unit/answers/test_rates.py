@@ -63,5 +63,10 @@ def test_a_15_percent_loss_is_caught():
     assert cases.verdicts(INIT, NOISY, loss=0.15, trials=40)[0]["regressed"] >= 0.95
 
 
+def test_tune_keeps_a_small_gain_on_a_quiet_host(local_host):
+    subject = cases.tuned_subject(local_host)
+    assert cases.tunings(subject, replace(QUIET, size=0.005), gain=1.08, trials=2)["kept"] == 1
+
+
 def test_tune_keeps_a_gain_of_30_percent_on_a_noisy_host(local_host):
     assert cases.tunings(cases.tuned_subject(local_host), NOISY, gain=1.3, trials=15)["kept"] >= 0.8

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from vllm_fleet.report.findings import Findings
 from vllm_fleet.report.options import Options, ReportCommand
+from vllm_fleet.report.page import Paragraph, render
 from vllm_fleet.report.sections.first_screen import first_screen_of
 from vllm_fleet.results.load import Results
 from vllm_fleet.study.invocation import invocation_of
@@ -96,6 +97,7 @@ def test_a_report_that_was_made_elsewhere_goes_back_and_is_made_again():
         "{fleet_extra_env: {ANY: hunter2}}",
         "fleet_url=https://me:hunter2@llm.example.com",
         "fleet_study='hunter2",
+        '{"fleet_workloads": {"w": {"source": "https://files.example.com/a.json?rlkey=hunter2"}}}',
     ],
 )
 def test_a_variable_that_may_be_secret_is_left_out_and_that_is_said(variables):
@@ -103,6 +105,13 @@ def test_a_variable_that_may_be_secret_is_left_out_and_that_is_said(variables):
     assert "hunter2" not in invocation.model_dump_json()
     remedy = advice(ONE_RUN_EACH, invocation)[1]
     assert ("-e @vault.yml" in remedy, "that may hold a secret" in remedy) == (True, True)
+
+
+@pytest.mark.parametrize(
+    "command", ["ansible-playbook site.yml -e a_b=1", "(cd /x && vllm-fleet run) && vllm-fleet report ."]
+)
+def test_a_page_shows_a_remedy_as_code(command):
+    assert f"`{command}`" in render("report.md.j2", [Paragraph(f"Run `{command}`.")]).decode()
 
 
 def test_runs_that_stay_suspect_are_not_measured_for_ever():

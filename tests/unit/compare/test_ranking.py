@@ -52,7 +52,9 @@ def test_a_limit_between_two_loads_leaves_the_cheapest_undecided_until_it_is_fou
     save_curve(tmp_path, "b", {load: 20 * load for load in loads}, limit=8)
     asked = Asked(tmp_path, prices=EQUAL_PRICES)
     assert winner(asked.group.cheapest) == answer
-    assert ("`vllm-fleet capacity --slo 'ttft:mean<3s' --workload chat`" in asked.text) == (answer == "undecided")
+    assert ("`vllm-fleet capacity -e fleet_study=trial --slo 'ttft:mean<3s' --workload chat`" in asked.text) == (
+        answer == "undecided"
+    )
 
 
 def test_a_rival_that_is_still_gaining_steeply_is_named_and_the_answer_is_given(tmp_path):
@@ -85,6 +87,40 @@ def test_several_instances_of_each_type_take_the_margins_place(tmp_path):
     assert winner(asked.group.fastest) == "a2"
     assert "apart from a1, a3, of its own type" in dict(asked.opening.details)["How sure"]
     assert dict(asked.opening.details)["Runner-up"].startswith("b2")
+
+
+def save_types(folder, **speeds):
+    for host, speed in speeds.items():
+        save_series(folder, speed, host=host, host_facts={"cpu": host[0]})
+
+
+def test_an_order_is_counted_from_its_types_slowest_instance(tmp_path):
+    save_types(tmp_path, a1=128, a2=100, b1=50)
+    opening = Asked(tmp_path, slo=None, target_rate=78).opening
+    assert (": 13 hosts" in opening.answer, dict(opening.details)["Runner-up"][:2]) == (True, "b1")
+
+
+def test_a_type_ranks_by_all_of_its_instances(tmp_path):
+    save_types(tmp_path, a1=112, a2=88, a3=88, b1=110, b2=110, b3=110)
+    assert Asked(tmp_path, slo=None).group.fastest.leader.series.name.startswith("b")
+
+
+def test_the_instance_that_is_in_the_way_is_named(tmp_path):
+    save_types(tmp_path, a1=128, a2=105, b1=100)
+    assert "a2 and b1 are closer than" in Asked(tmp_path, slo=None).text
+
+
+@pytest.mark.parametrize(("missing", "lead"), [("a2", "Undecided"), ("b1", "Recommendation")])
+def test_an_instance_that_misses_the_slo_counts_against_its_type(tmp_path, missing, lead):
+    for host, speed in (("a1", 100), ("a2", 101), ("b1", 30)):
+        save_series(tmp_path, speed, host=host, host_facts={"cpu": host[0]}, result=MISS if host == missing else {})
+    assert Asked(tmp_path).opening.lead == lead
+
+
+def test_the_side_with_few_repeats_gets_more_however_many_the_other_has(tmp_path):
+    save_series(tmp_path, 130, host="a", repeats=24, loads=(4,))
+    save_series(tmp_path, 100, host="b", repeats=1, loads=(4,))
+    assert "fleet_repeats=24" in Asked(tmp_path, slo=None).text
 
 
 def test_a_lucky_instance_does_not_win_for_its_type(tmp_path):

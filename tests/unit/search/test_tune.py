@@ -90,7 +90,7 @@ def test_the_budget_includes_the_confirmation(local_host, budget):
 def test_a_budget_that_leaves_values_untried_gives_no_verdict_and_says_how_to_go_on(local_host):
     tuning = Tuner(subject_of(local_host), TuningGoal(max_runs=9), Simulated(lambda *_: 50)).run()
     assert tuning.verdict == "undecided"
-    assert "`--max-runs 40`" in tuning_line(tuning)[1]
+    assert "`--max-runs 18`" in tuning_line(tuning)[1]
 
 
 def test_a_gain_that_one_unlucky_run_hid_is_found_with_what_is_left(local_host):

@@ -44,15 +44,15 @@ class UndecidedReason:
 
 def too_noisy(reason: str, servers: Sequence[Capacity], needed: int | None = None) -> UndecidedReason:
     """A reason that asks for at least twice the repeats, so that obeying it ends soon, or for none past a limit."""
-    made = 0
-    for server in servers:
-        made = max(made, *(run.repeat or 0 for run in server.series.all_runs))
-        made = max(made, *(point.repeats for point in server.series.points.values()))
+    counts = []
+    for series in (server.series for server in servers):
+        tried = max(run.repeat or 0 for run in series.all_runs)
+        counts.append(max(tried, *(point.repeats for point in series.points.values())))
+    made = min(counts)
     if made >= _MOST_REPEATS:
         return UndecidedReason(f"{reason}, even after {made} repeats", Remedy.NONE)
-    return UndecidedReason(
-        reason, Remedy.REPEATS, repeats=min(max(FIRST_REPEATS, 2 * made, needed or 0), _MOST_REPEATS)
-    )
+    repeats = min(max(FIRST_REPEATS, 2 * made, needed or 0), _MOST_REPEATS)
+    return UndecidedReason(reason, Remedy.REPEATS, repeats=max(repeats, *counts))
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import Literal
 from vllm_fleet.compare.confidence_intervals import TIE, Ratio, is_narrow
 from vllm_fleet.compare.groups.series import Series
 from vllm_fleet.compare.ranking.eligibility import Remedy, ServersToRank, UndecidedReason, too_noisy
+from vllm_fleet.compare.ranking.instances import look_alike
 from vllm_fleet.compare.ranking.leads import Leads
 from vllm_fleet.compare.slo.capacity import Capacity, load_ratio
 
@@ -101,7 +102,9 @@ class Ranker:
     def ranking(self) -> Ranking | None:
         eligible = self.servers.eligible
         scored = [each for each in eligible if each.point and self._price(each)]
-        scored.sort(key=self._score, reverse=True)
+        scored.sort(
+            key=lambda each: (self.leads.speed_of_type(each) / self._price(each), self._score(each)), reverse=True
+        )
         if not scored:
             return None
         leader = scored[0]
@@ -141,6 +144,9 @@ class Ranker:
             if any(point.suspect for point in other.series.points.values()):
                 reason = f"{other.series.name} misses the SLO in suspect runs"
                 self.undecided_reasons.append(UndecidedReason(reason, Remedy.REDO_SUSPECT))
+            elif self.leads.ranks_types and look_alike(leader, other):
+                reason = f"{other.series.name} is of the same type as {leader.series.name}, and misses the SLO"
+                self.undecided_reasons.append(undecided_on(other, reason, Remedy.MORE_LOADS))
             elif other.upper_bound and other.upper_bound / self._price(other) * (1 + TIE) >= self._score(leader):
                 self.undecided_reasons.append(untried_load_reason(other))
 
@@ -165,7 +171,9 @@ class Ranker:
         confirmed_share = leader.speed(leader.confirmed_point) / leader.best_speed
         bounds = (noise[0] * confirmed_share / room, noise[1] * leader_room)
         as_measured = lead.with_margin(0).interval_at(alpha) or noise  # Of these very machines, on this day.
-        widened = (as_measured[0] * confirmed_share / room, as_measured[1] * leader_room)
+        stand_in = self.leads.stand_in(leader, other)
+        slowest_share = stand_in.best_speed / leader.best_speed
+        widened = (as_measured[0] * slowest_share * confirmed_share / room, as_measured[1] * leader_room)
         reasons: list[UndecidedReason] = []
         if bounds[0] > 1:
             reasons += self._rests_on_suspects(leader, other, alpha, room / confirmed_share)
@@ -175,13 +183,10 @@ class Ranker:
             reasons += self._unsure_load(leader)
         elif room > 1 and lead.value < room * (1 + max(TIE, lead.margin)):
             reasons.append(untried_load_reason(other, leader))
-        elif is_narrow(as_measured):
+        elif is_narrow(as_measured) and stand_in is leader:
             reasons += self._unsure_load(leader) or [untried_load_reason(leader)]
-        elif lead.repeats > 1 and as_measured[1] < 1 + lead.margin:
-            reason = "{} and {} are closer than the {:.0%} by which machines and days differ".format(
-                *names, lead.margin
-            )
-            reasons.append(UndecidedReason(reason, Remedy.NONE))
+        elif lead.repeats > 1 and as_measured[1] * slowest_share < 1 + lead.margin:
+            reasons.append(self._too_close(stand_in, other, lead.margin))
         else:
             distance = max(lead.log - math.log(room) - math.log1p(lead.margin), math.log1p(TIE))
             needed = lead.repeats_to_resolve(distance, alpha) if lead.repeats > 1 else None
@@ -190,6 +195,14 @@ class Ranker:
         self.undecided_reasons += reasons
         margin = 0 if self.leads.have_instances(leader, other) else lead.margin
         return RunnerUp(other, lead, bounds, "behind" if bounds[0] > 1 and not reasons else "undecided", margin)
+
+    def _too_close(self, ours: Capacity, other: Capacity, margin: float) -> UndecidedReason:
+        both = f"{ours.series.name} and {other.series.name}"
+        if self.leads.have_instances(ours, other):
+            return UndecidedReason(f"the types of {both} differ too little beside their own instances", Remedy.NONE)
+        return UndecidedReason(
+            f"{both} are closer than the {margin:.0%} by which machines and days differ", Remedy.NONE
+        )
 
     def _among_all_pairs(self, leader: Capacity, runner_up: RunnerUp, count: int) -> RunnerUp:
         """Without a winner, to call one server behind is to pick one of all pairs, and needs their correction."""

@@ -11,6 +11,7 @@ from vllm_fleet.compare.confidence_intervals import ALPHA, mean_interval
 from vllm_fleet.compare.groups.turns import margin_between
 from vllm_fleet.compare.ranking.eligibility import Remedy, ServersToRank, UndecidedReason, too_noisy
 from vllm_fleet.compare.ranking.fastest_and_cheapest import Ranking, did_like_work, undecided_on, untried_load_reason
+from vllm_fleet.compare.ranking.instances import instances_of_types, look_alike
 from vllm_fleet.compare.slo.capacity import Capacity
 from vllm_fleet.contract.metrics import REQUEST_THROUGHPUT
 
@@ -81,7 +82,10 @@ def rank_by_host_count(
 ) -> HostCountRanking | None:
     """Ranks servers by the cost of enough hosts or, without prices, by their number. `ranking` is by the same."""
     by_cost = ranking.leader.price is not None
-    counts = [host_counts[capacity] for capacity in ranking.best_first if capacity in host_counts]
+    instances = instances_of_types(ranking.best_first)
+    # An order is for machines that were not measured, so a type counts by its slowest instance.
+    slowest = dict.fromkeys(instances[capacity][-1] for capacity in ranking.best_first)
+    counts = [host_counts[capacity] for capacity in slowest if capacity in host_counts]
     if not counts:
         return None
 
@@ -97,8 +101,6 @@ def rank_by_host_count(
     standings = {each.capacity: each.standing for each in ranking.runners_up}
     for other in others:
         capacity = other.capacity
-        if best.capacity is ranking.leader and standings.get(capacity) == "same type":
-            continue
         fewest = math.ceil(other.fewest * capacity.upper_bound / capacity.upper_bound_beside(best.capacity))
         if other.enough is None or cost(capacity, other.fewest) < best_cost:
             if other.doubt:
@@ -106,12 +108,12 @@ def rank_by_host_count(
         elif cost(capacity, fewest) < best_cost:
             reasons.append(untried_load_reason(capacity, best.capacity))
         elif margin := margin_between(best.capacity.series, capacity.series):
-            is_behind = best.capacity is ranking.leader and standings.get(capacity) in ("behind", "tied")
+            is_behind = ranking.leader in instances[best.capacity] and standings.get(capacity) in ("behind", "tied")
             on_a_good_day = _hosts_at((capacity.rate(REQUEST_THROUGHPUT) or 0) * (1 + margin), target_rate)
             if not is_behind and cost(capacity, on_a_good_day) < best_cost:
                 reason = f"{capacity.series.name} would need less on a machine or a day that is {margin:.0%} faster"
                 reasons.append(UndecidedReason(reason, Remedy.NONE))
-    counted = {count.capacity.series for count in counts}
+    counted = {each.series for count in counts for each in instances[count.capacity]}
     for each in servers.eligible:
         if each.series in counted:
             continue
@@ -123,6 +125,9 @@ def rank_by_host_count(
             reasons.append(undecided_on(each, f"{name} read or wrote another amount of text", Remedy.EQUAL_LENGTHS))
         elif each.point or each.is_unknown:
             reasons.append(undecided_on(each, f"{name} lacks a figure that the count needs", Remedy.REQUEST_TIMES))
+        elif look_alike(each, best.capacity) and not all(look_alike(each, other) for other in servers.eligible):
+            reason = f"{name} is of the same type as {best.capacity.series.name}, and misses the SLO"
+            reasons.append(undecided_on(each, reason, Remedy.MORE_LOADS))
         elif each.upper_bound:
             # It meets the SLO at no load tried, so its requests a second are reckoned from its tokens.
             share = each.upper_bound / best.capacity.best_speed

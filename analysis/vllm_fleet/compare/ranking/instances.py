@@ -8,27 +8,21 @@ _MOST_APART = 1.3  # Beyond this, two machines differ in something that their re
 
 
 def instances_of_types(servers: Sequence[Capacity]) -> dict[Capacity, list[Capacity]]:
-    """Return each server's instances, itself among them, with the fastest first.
-
-    If all are of one type, the question must be which machine is best, and each stands alone.
-    """
+    """Return the instances of each server that has a best load, itself among them, with the fastest first."""
     types: list[list[Capacity]] = []
-    for server in sorted(servers, key=lambda each: each.best_speed, reverse=True):
+    for server in sorted((each for each in servers if each.point), key=lambda each: each.best_speed, reverse=True):
         for instances in types:
-            if _is_instance_of(server, instances[0]):
+            if look_alike(server, instances[0]) and instances[0].best_speed <= _MOST_APART * server.best_speed:
                 instances.append(server)
                 break
         else:
             types.append([server])
-    if len(types) == 1:
-        return {server: [server] for server in servers}
     return {server: instances for instances in types for server in instances}
 
 
-def _is_instance_of(server: Capacity, fastest: Capacity) -> bool:
-    ours, theirs = server.series.example.host, fastest.series.example.host
+def look_alike(one: Capacity, other: Capacity) -> bool:
+    """Whether they have the same hardware, price and names, but for the host's."""
+    ours, theirs = one.series.example.host, other.series.example.host
     if not (ours.cpu and ours.physical_cores and theirs.cpu and theirs.physical_cores and ours.is_like(theirs)):
         return False
-    if server.series.labels._replace(host="") != fastest.series.labels._replace(host=""):
-        return False
-    return server.price == fastest.price and fastest.best_speed <= _MOST_APART * server.best_speed
+    return one.price == other.price and one.series.labels._replace(host="") == other.series.labels._replace(host="")

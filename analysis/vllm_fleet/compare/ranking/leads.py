@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from statistics import fmean
+from statistics import fmean, geometric_mean
 
 from vllm_fleet.compare.confidence_intervals import Ratio, Samples, mean, paired_ratio, ratio
 from vllm_fleet.compare.groups.series import Point, Series
 from vllm_fleet.compare.groups.turns import MARGIN, margin_between, start_differences, took_turns, turn_differences
-from vllm_fleet.compare.ranking.instances import instances_of_types
+from vllm_fleet.compare.ranking.instances import instances_of_types, look_alike
 from vllm_fleet.compare.ranking.pooled_noise import Noise, noise_from_scatter, pooled_noise
 from vllm_fleet.compare.slo.capacity import Capacity
 from vllm_fleet.contract.metrics import Metric
@@ -21,11 +21,18 @@ class Leads:
     def __init__(self, capacities: Sequence[Capacity], metric: Metric) -> None:
         self._servers = [each for each in capacities if each.point]
         self._metric = metric
-        self._instances = instances_of_types(self._servers)
+        self._instances = instances_of_types(capacities)
+        # If all are of one type, the question must be which machine is best.
+        self.ranks_types = not all(look_alike(each, capacities[0]) for each in capacities)
+        if not self.ranks_types:
+            self._instances = {each: [each] for each in self._servers}
         self._noise_over: dict[tuple[Load, ...], Noise | None] = {}
 
     def are_of_one_type(self, one: Capacity, other: Capacity) -> bool:
         return other in self._instances[one]
+
+    def speed_of_type(self, server: Capacity) -> float:
+        return geometric_mean(each.best_speed for each in self._instances[server])
 
     def have_instances(self, one: Capacity, other: Capacity) -> bool:
         """Whether each was measured on several machines of its type, whose scatter then takes the margin's place."""
@@ -35,7 +42,7 @@ class Leads:
 
     def bounds(self, leader: Capacity, other: Capacity, alpha: float) -> tuple[float, float] | None:
         """The least and the most that the lead may be, or None if nothing tells of the noise."""
-        stand_in = self._stand_in(leader, other)
+        stand_in = self.stand_in(leader, other)
         own = self.at_best(leader, other).interval_at(alpha)
         evidence = [
             self.at_best(stand_in, other),
@@ -61,7 +68,7 @@ class Leads:
         pooled = _with_noise(plain, self._noise, 1 / len(ours) + 1 / len(theirs))
         return pooled.with_margin(margin_between(leader.series, other.series))
 
-    def _stand_in(self, leader: Capacity, other: Capacity) -> Capacity:
+    def stand_in(self, leader: Capacity, other: Capacity) -> Capacity:
         """The instance of the leader's type on the other's machine, or else the slowest: the best was lucky."""
         if self.are_of_one_type(leader, other):
             return leader

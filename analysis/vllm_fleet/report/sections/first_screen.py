@@ -239,7 +239,8 @@ def _confidence_words(each: GroupFindings, ranking: Ranking, best: Capacity, und
             sentences.insert(1, f"As few as {each.host_ranking.best.fewest} might do: {why_undecided(undecided)}.")
     elif ranking.standing("behind") or ranking.standing("tied"):
         if tied := ranking.standing("tied"):
-            lead = f"{first_few(name_of(runner_up.capacity) for runner_up in tied)} is tied with it, to within 5%"
+            verb = "is" if len(tied) == 1 else "are"
+            lead = f"{first_few(name_of(runner_up.capacity) for runner_up in tied)} {verb} tied with it, to within 5%"
         else:
             least = min(runner_up.bounds[0] for runner_up in ranking.standing("behind") if runner_up.bounds)
             lead = f"it is ahead of every other by at least {math.floor(least * 100) / 100:.2f}x"

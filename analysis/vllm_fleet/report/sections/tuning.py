@@ -15,9 +15,8 @@ def tuning_line(tuning: Tuning) -> Line:
     if tuning.out_of_budget:
         spent += "; the budget ended the search"
     if tuning.verdict == "undecided":
-        spent += (
-            f". To go on, run it again with `--max-runs {2 * max(tuning.runs, 20)}`, and more minutes if you set any"
-        )
+        twice = 2 * (tuning.max_runs or tuning.runs)
+        spent += f". To go on, run it again with `--max-runs {twice}`, and more minutes if you set any"
     return f"Tuning {tuning.model} on {tuning.host}{within}", f"{_outcome(tuning)} {spent}."
 
 

@@ -1,12 +1,13 @@
 """The commands that a report advises, spelt so that they can be pasted where the report was made."""
 
+import os
 import re
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
 from vllm_fleet.compare.groups.series import Group
-from vllm_fleet.report.options import Options
+from vllm_fleet.report.options import Options, ReportCommand
 from vllm_fleet.results.measurement import Run
 from vllm_fleet.study.invocation import Invocation
 from vllm_fleet.study.slo import Slo
@@ -19,13 +20,14 @@ class Commands:
     """Commands that measure the servers of these runs. Each is returned in backquotes."""
 
     def __init__(self, options: Options, runs: Sequence[Run]) -> None:
-        self._asked = options.invocation or Invocation(folder=str(Path.cwd()))
-        self._report = options.report_command
+        self._options = options
         self._runs = runs
+        self._studies = sorted({run.study or "" for run in runs})
+        self._asked = options.invocation or _guessed(self._studies[0])
 
     @property
     def is_of_capacity(self) -> bool:
-        return self._asked.command == _CAPACITY or (self._runs[0].study or "").endswith(f"-{_CAPACITY}")
+        return self._asked.command == _CAPACITY
 
     def again(self, hosts: Sequence[str] = ()) -> str:
         return self._pasted(self._same(hosts))
@@ -58,8 +60,7 @@ class Commands:
         asked = self._asked
         if asked.playbook:
             return ["ansible-playbook", asked.playbook, *self._target(hosts)]
-        command = _CAPACITY if self.is_of_capacity else asked.command
-        return ["vllm-fleet", command, *self._target(hosts), *self._filters(with_precisions=True), *asked.own]
+        return ["vllm-fleet", asked.command, *self._target(hosts), *self._filters(with_precisions=True), *asked.own]
 
     def _search(self, command: str, own: list[str]) -> list[str]:
         shared = [word for word in self._asked.own if word in _OF_EVERY_COMMAND]
@@ -88,14 +89,35 @@ class Commands:
 
     def _pasted(self, words: Sequence[str], suffix: str | None = "") -> str:
         """`suffix` ends the name of the study that the command makes. It is None if that needs no report of ours."""
+        report = self._options.report_command
         command = shlex.join(words)
-        if self._report and self._asked.folder != str(Path.cwd()):
+        if report and self._asked.folder != str(Path.cwd()):
             command = f"(cd {shlex.quote(self._asked.folder)} && {command})"
-        if self._report and suffix is not None:
-            paths = [
-                f"{path}{suffix}" if path.name == self._runs[0].study else str(path) for path in self._report.paths
-            ]
-            command += f" && {shlex.join(['vllm-fleet', 'report', *paths, *self._report.options])}"
+        if report and suffix is not None:
+            command += f" && {shlex.join(self._report_again(report, suffix))}"
+        if not self._options.invocation:
+            others = f", and likewise for {', '.join(self._studies[1:])}" if self._studies[1:] else ""
+            return f"`{command}`, with the inventory and the options that made the study{others}"
         if self._asked.lacks_variables:
             return f"`{command}`, with those of your -e options that may hold a secret"
+        if suffix and self._options.price_source and "--prices=" not in command:
+            return f"`{command}`, with your --prices"
         return f"`{command}`"
+
+    def _report_again(self, report: ReportCommand, suffix: str) -> list[str]:
+        """The same report or, with a suffix, that of the search's study, which has no options of its own yet."""
+        if not suffix:
+            return ["vllm-fleet", "report", *map(str, report.paths), *report.options]
+        study = self._runs[0].path.resolve().parents[3]  # STUDY/HOST/runs/ID/result.json
+        folder = os.path.relpath(f"{study}{suffix}")
+        kept = [word for word in report.options if not word.startswith(("--out=", "--target-rate="))]
+        if self._options.target_rate:
+            kept.append(f"--target-rate={self._options.target_rate:g}")
+        return ["vllm-fleet", "report", folder, f"--out={folder}", *kept]
+
+
+def _guessed(study: str) -> Invocation:
+    """What made a study whose report does not say, going by its name."""
+    name = study.removesuffix(f"-{_CAPACITY}")
+    command = "run" if name == study else _CAPACITY
+    return Invocation(folder=str(Path.cwd()), command=command, options=["-e", f"fleet_study={name}"])

@@ -42,7 +42,7 @@ class Remedies:
         if remedy is Remedy.REQUEST_TIMES:
             return "measure again with `vllm bench serve --save-detailed`"
         if len({series.labels.host for series in self._group.series}) > 1:
-            return f"{_NO_MORE_RUNS}, or measure two or three instances of each type"
+            return f"{_NO_MORE_RUNS}, or measure more instances of each type"
         return _NO_MORE_RUNS
 
     def _for_other_tools(self, remedy: Remedy, reasons: Sequence[UndecidedReason]) -> str:
@@ -79,7 +79,7 @@ class Remedies:
 
     def _more_loads(self, remedy: Remedy) -> str:
         if self._commands.is_of_capacity:
-            return "the search has found each limit as exactly as it can, so choose on other grounds"
+            return "if --max-minutes ended the search, give it more, and otherwise choose on other grounds"
         if remedy is Remedy.MORE_LOADS and self._slo and self._group.pattern in ("concurrency", "rate"):
             return self._commands.capacity(self._slo, self._group)
         return f"add loads to the workload, then {self._commands.again()}"

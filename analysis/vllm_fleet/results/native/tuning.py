@@ -54,4 +54,5 @@ class Tuning(BaseModel):
     trials: list[Trial]
     confirmation: Confirmation | None
     runs: int
+    max_runs: int | None = None
     out_of_budget: bool
