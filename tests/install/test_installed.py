@@ -143,7 +143,7 @@ def test_init_run_and_report_work(source, tmp_path, core):
     script = user.work / "inventory/cloud"
     script.write_text(f"#!/bin/sh\ncat <<'END'\n{json.dumps(groups | {'_meta': {'hostvars': hostvars}})}\nEND\n")
     script.chmod(0o755)
-    assert "3 of 3 runs finished" in fleet("run", "-i", "inventory/cloud")
+    assert "6 of 6 runs finished" in fleet("run", "-i", "inventory/cloud")
     again = user.run("ansible-playbook", "site.yml", "-i", "inventory/cloud", "-l", "arm_hosts")
     assert re.search(r"here +: ok=\d+ +changed=0", again)
     fleet("report", "results/first", "--out", "again")

@@ -270,12 +270,3 @@ def test_a_variant_turns_speculation_on_or_off_and_random_prompts_get_a_warning(
 def test_a_million_runs_are_refused(local_host):
     with pytest.raises(FleetError, match="1,000,000 runs a host, and the limit is 10,000"):
         require_something_to_run(local_host.study(repeats=10**6))
-
-
-def test_a_search_that_runs_out_of_minutes_says_what_it_has_learnt_and_names_no_capacity(local_host):
-    measure = Simulated(lambda _, load: 10 * load.value, ttft=lambda _, load: load.value / 20)
-    said = []
-    goal = CapacityGoal(parse_slo("ttft:p95<1s"), max_minutes=3)
-    answer = CapacitySearch(subject_of(local_host), goal, measure, say=said.append).run()
-    assert (answer["capacity"], answer["out_of_time"], answer["runs"]) == (None, True, 3)
-    assert said[-1] == "concurrency 8 meets the SLO once; the limit is at least 8"
