@@ -79,3 +79,12 @@ def test_a_load_that_kills_the_server_is_a_miss_even_if_it_survived_once(local_h
         return done
 
     assert CapacitySearch(subject_of(local_host), CapacityGoal(SLO), measure).run()["capacity"] == 6
+
+
+def test_a_search_that_runs_out_of_minutes_says_what_it_has_learnt_and_names_no_capacity(local_host):
+    measure = Simulated(lambda _, load: 10 * load.value, ttft=lambda _, load: load.value / 20)
+    said = []
+    goal = CapacityGoal(SLO, max_minutes=3)
+    answer = CapacitySearch(subject_of(local_host), goal, measure, say=said.append).run()
+    assert (answer["capacity"], answer["out_of_time"], answer["runs"]) == (None, True, 3)
+    assert said[-1] == "concurrency 8 meets the SLO once; the limit is at least 8"
