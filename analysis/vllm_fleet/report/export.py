@@ -82,7 +82,6 @@ def report_json(findings: Findings, summary: str, answer: Sequence[str], rows: S
         "price_source": options.price_source,
         "target_rate": options.target_rate,
         "currency": options.currency,
-        "invocation": options.invocation and options.invocation.model_dump(),
         "gate": _gate(findings),
         "upgrades": [
             {"baseline": each.baseline, "candidate": each.candidate, **verdict_json(each.outcome)}

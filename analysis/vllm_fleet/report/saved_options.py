@@ -16,7 +16,7 @@ from vllm_fleet.report.options import Options, agreed_options
 from vllm_fleet.results.find_files import REPORT_JSON
 from vllm_fleet.results.json_documents import read_documents
 from vllm_fleet.results.measurement import UnreadableError
-from vllm_fleet.study.invocation import Invocation
+from vllm_fleet.study.invocation import saved_invocation
 
 
 class _SavedOptions(BaseModel):
@@ -28,7 +28,6 @@ class _SavedOptions(BaseModel):
     price_source: str | None = None
     target_rate: PositiveFloat | None = None
     currency: str | None = None
-    invocation: Invocation | None = None
 
 
 def read_saved_options(paths: Sequence[Path], given: Collection[str] = ()) -> Options:
@@ -55,7 +54,7 @@ def read_saved_options(paths: Sequence[Path], given: Collection[str] = ()) -> Op
     if len(sources) == 1:
         options = replace(options, price_source=sources.pop())
     if len(kept) == 1:
-        options = replace(options, invocation=next(iter(kept.values())).invocation)
+        options = replace(options, invocation=saved_invocation(Path(next(iter(kept)))))
     return replace(options, conflicts=conflicts, baseline_is_saved=True)
 
 

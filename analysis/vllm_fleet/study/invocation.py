@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import yaml
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
+from vllm_fleet.common.files import write_json
 from vllm_fleet.common.secrets import secrets_in
 from vllm_fleet.study.schema import PRIVATE
 from vllm_fleet.study.variables import PREFIX
 
 INVOCATION = "VLLM_FLEET_INVOCATION"  # The environment variable by which a command tells its playbook.
+_NOTE = ".invocation.json"  # Readers of results ignore a name that begins with a dot.
 _REDO = f"{PREFIX}redo"  # It was for that one time.
 
 
@@ -27,6 +29,18 @@ class Invocation(BaseModel, frozen=True):
     limit: str | None = None
     hosts: list[str] = []  # Those that it ran on.
     lacks_variables: bool = False  # Some were left out, because they may be secret.
+
+
+def save_invocation(study_folder: Path, invocation: Invocation) -> None:
+    write_json(study_folder / _NOTE, invocation.model_dump())
+
+
+def saved_invocation(study_folder: Path) -> Invocation | None:
+    """The command that last reported on the study. Without it, a remedy only has more to be filled in."""
+    try:
+        return Invocation.model_validate_json((study_folder / _NOTE).read_bytes())
+    except (OSError, ValidationError):
+        return None
 
 
 def invocation_of(

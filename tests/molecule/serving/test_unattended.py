@@ -177,12 +177,12 @@ def test_a_search_has_one_pause_in_which_nothing_answers_on_the_served_port(prod
 
     before = starts()
     options = ("--pause-serving", "--knob", "max_num_seqs", "--max-runs", "6", "--repeats", "2")
-    command = production.command("tune", *options, knobs={"max_num_seqs": [1]})
+    command = production.command("tune", *options, knobs={"max_num_seqs": [1]}, slices=2)
     unkeyed = set()
     while command.running:
         unkeyed.add(production.status_of(None))
         time.sleep(0.1)
-    command.finish()
+    assert command.process.returncode in (0, 3)  # On so small a budget, noise can leave it undecided.
     assert production.is_back()
     assert len(json.loads((production.lab.results / "default-tune/first/.rounds.json").read_text())) > 1
     assert (starts() - before, unkeyed) == (1, {0, 401})

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from vllm_fleet.common.collection_files import resource
+from vllm_fleet.report.saved_options import read_saved_options
 
 pytestmark = [pytest.mark.host, pytest.mark.usefixtures("exact_times")]
 
@@ -46,6 +47,7 @@ def test_more_repeats_decide_it(local_host, program):
     commands, summary = obey(local_host, typed)
     assert (len(commands), summary.startswith("Recommendation")) == (2, True)
     assert [path.name for path in (local_host.folder / "results").iterdir()] == ["mine"]
+    assert "my hosts.json" in read_saved_options([local_host.folder / "results/mine"]).invocation.options[1]
 
 
 @pytest.mark.slow

@@ -15,6 +15,7 @@ from vllm_fleet.control.ansible.command_line import current_invocation
 from vllm_fleet.control.ansible.processes import scratch_folder
 from vllm_fleet.control.check_variables import report_options
 from vllm_fleet.control.remote import Remote, host_folder, study_folder
+from vllm_fleet.study.invocation import save_invocation
 from vllm_fleet.study.schema import Study
 from vllm_fleet.study.variables import load_without_suite
 
@@ -85,6 +86,7 @@ def _write(remote: Remote, folder: Path) -> Reported:
             options[host] = report_options(study)
     agreed = agreed_options(options, prices_of(measured), "hosts")
     invocation = current_invocation().model_copy(update={"hosts": sorted(remote.play.hosts)})
+    save_invocation(folder, invocation)
     summary = write.write_report([folder], folder, replace(agreed, invocation=invocation))
     remote.say(f"{summary.headline}\n\nReport: {summary.path}")
     return {"changed": summary.changed, "report": {"path": str(summary.path), "headline": summary.headline}}
