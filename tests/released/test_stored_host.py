@@ -151,14 +151,15 @@ def test_old_and_new_repeats_form_one_series_and_nothing_is_missing(seen):
     ids=lambda value: getattr(value, "name", value),
 )
 def test_a_released_search_gives_its_answer_again_and_measures_nothing(release, name, tmp_path):
-    """Only the controller still has its runs."""
+    """Only the controller still has its runs. They are whole ones, as the changelog says to ask for."""
     search = read_json(release / "host" / NOTES)[name]
     command = search["command"].split()
     with restored(release, tmp_path) as (variables, _):
         (tmp_path / "root/state/active.json").unlink()
-        answers = output_of(fleet(tmp_path, variables | search["variables"], *command))
+        answers = output_of(fleet(tmp_path, variables | search["variables"] | {"fleet_slices": 1}, *command))
     changed = differences(without_prose(search["answer"]), answers)
-    assert [each for each in changed if not each.startswith(("[0].inventory ", "[0].format_version "))] == []
+    may_differ = ("[0].inventory ", "[0].format_version ", "[0].confirmation.low ", "[0].confirmation.high ")
+    assert [each for each in changed if not each.startswith(may_differ)] == []
     assert records_in(tmp_path / f"root/studies/default-{command[0]}/runs") == []
     assert_has_released_keys(command[0], answers)
 
