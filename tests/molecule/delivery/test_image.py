@@ -71,7 +71,7 @@ def test_rivals_are_up_together_each_with_its_own_container_log_and_secrets(lab,
     assert all(run.sound for run in runs)
     assert len({run.record["server"]["start_id"] for run in runs}) == 2
     assert host.run("podman", "ps", "--all", "--quiet") == ""
-    assert host.run("find", "/var/log", ROOT, "-name", "*server*.rival*") == ""
+    assert host.run("find", "/var/log", ROOT, "-name", "vllm-fleet-server.log*", "-o", "-name", "server-secrets*") == ""
 
 
 def test_an_image_is_served_without_root_behind_the_key_and_returns_when_killed(lab, host):

@@ -118,8 +118,10 @@ class MeasuredUnit(_SystemdUnit):
 
     def stop(self) -> None:
         self._secrets_file.unlink(missing_ok=True)
-        self._log.unlink(missing_ok=True)
-        stop_units(self._machine, self.name)
+        try:
+            stop_units(self._machine, self.name)
+        finally:  # Not before, because systemd makes it anew for the command that removes a container.
+            self._log.unlink(missing_ok=True)
         self._machine.systemctl("reset-failed", self.name)
 
 
@@ -177,8 +179,10 @@ class ChildProcess:
 def _stop_measured_units(machine: Machine) -> None:
     _remove_with_any_suffix(machine.paths.server_secrets)
     if units := measured_units(machine.paths):
-        _remove_with_any_suffix(UNIT_LOG)
-        stop_units(machine, *units)
+        try:
+            stop_units(machine, *units)
+        finally:
+            _remove_with_any_suffix(UNIT_LOG)
         machine.systemctl("reset-failed", *units)
 
 
