@@ -29,6 +29,7 @@ class HistoryEntry:
     pair: Pair | None = None  # None for the first entry.
     ratio: Ratio | None = None  # Of throughput, over the loads at which both did like work.
     interval: tuple[float, float] | None = None  # With the Bonferroni correction for the number of entries.
+    interval_without_margin: tuple[float, float] | None = None  # With the same correction.
 
     @property
     def build(self) -> str:
@@ -40,7 +41,7 @@ class HistoryEntry:
             return None
         if self.ratio is None:
             return "not comparable"
-        if is_narrow(self.ratio.with_margin(0).interval):
+        if is_narrow(self.interval_without_margin):
             return "within 5%"
         if self.interval and self.interval[0] > 1:
             return "faster"
@@ -92,6 +93,8 @@ def _entries(group: Group, measured: list[Series], spans: dict[Series, _Span]) -
     for old, new in pairwise(measured):
         pair = Pair(group, old, new, margin=MARGIN)
         ratio = pair.over(group.kind.lead, pair.like_loads)
-        interval = ratio.interval_at(ALPHA / (len(measured) - 1)) if ratio else None
-        entries.append(HistoryEntry(new, date=spans[new][0], pair=pair, ratio=ratio, interval=interval))
+        alpha = ALPHA / (len(measured) - 1)
+        interval = ratio.interval_at(alpha) if ratio else None
+        without_margin = ratio.with_margin(0).interval_at(alpha) if ratio else None
+        entries.append(HistoryEntry(new, spans[new][0], pair, ratio, interval, without_margin))
     return entries
