@@ -71,7 +71,7 @@ class Ratio:
         """The repeats a side that would show a limit to be `distance` away, by a power analysis at this noise."""
         for repeats in range(self.repeats + 1, MAX_REPEATS + 1):
             error = (self.error or 0) * math.sqrt(self.repeats / repeats)
-            freedom = self.freedom * (repeats - 1) / max(self.repeats - 1, 1)
+            freedom = self.freedom * (repeats - 1) / (self.repeats - 1)
             if (stdtrit(freedom, 1 - alpha) + ndtri(_POWER)) * error < distance:
                 return repeats
         return None

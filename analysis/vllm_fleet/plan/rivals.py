@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from vllm_fleet.common.group_by import group_by
 from vllm_fleet.contract.facts import HostFacts
 from vllm_fleet.plan.request_lengths import RequestLengths
 from vllm_fleet.plan.sized_servers import FittedServer, SizedServers, shared_spare
@@ -32,9 +33,7 @@ def teams_of(study: Study, sized: SizedServers, facts: HostFacts, ports: Sequenc
     """Return the names of the rivals that fit together, for each family, and warn of those that were to take slices."""
     if not study.is_sliced and study.restart == "run":
         return []  # Each server makes one run, and stops.
-    families: dict[str, list[FittedServer]] = {}
-    for each in sized.fitted:
-        families.setdefault(study.family_of(each.server.model), []).append(each)
+    families = group_by(sized.fitted, lambda each: study.family_of(each.server.model))
     teams = []
     for rivals in families.values():
         if len(rivals) < 2:

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
+from vllm_fleet.common.group_by import group_by
 from vllm_fleet.contract.facts import HostFacts
 from vllm_fleet.contract.plan import PlannedPoint, Restart
 from vllm_fleet.contract.starts import Step, step_of, team_of
 from vllm_fleet.plan.page_cache import weights_fit_in_page_cache
-from vllm_fleet.plan.sized_servers import FittedServer, SizedServers
+from vllm_fleet.plan.sized_servers import SizedServers
 from vllm_fleet.study.schema import Study
 
 
@@ -24,9 +25,7 @@ def blocks_of(study: Study, sized: SizedServers, facts: HostFacts) -> list[Block
     """Return one block of all servers, or one for each family if taking turns would read weights from disk."""
     if sized.at_url or (study.repeats > 1 and weights_fit_in_page_cache(sized.fitted, facts)):
         return [Block([server.name for server in sized.servers])]
-    families: dict[str, list[FittedServer]] = {}
-    for each in sized.fitted:
-        families.setdefault(study.family_of(each.server.model), []).append(each)
+    families = group_by(sized.fitted, lambda each: study.family_of(each.server.model))
     blocks = []
     for members in families.values():
         models = list(dict.fromkeys(each.server.model for each in members))
