@@ -59,33 +59,6 @@ def fleet(source: Path, tokenizer: str, count: int, out: Path) -> None:
     build_subset(recipe | {"min_tokens": MIN_TOKENS, "max_tokens": MAX_TOKENS, "count": count}, out)
 
 
-def whole(source: Path, tokenizer: str, count: int, out: Path) -> None:
-    """Whole conversations, in the chat template. The range makes it pass over most rows."""
-    from vllm_fleet.contract.model_tasks import ModelTask
-    from vllm_fleet.prompts.own_requests import build_requests
-
-    built = build_requests(
-        {
-            "source": str(source),
-            "tokenizer": tokenizer,
-            "task": ModelTask.GENERATE.value,
-            "count": count,
-            "token_range": [MIN_TOKENS, MAX_TOKENS],
-            "context_limit": 8192,
-            "first_turn_only": False,
-            "batch_size": None,
-            "output_tokens": 128,
-            "own_replies": True,
-            "always_render": False,
-            "chat_template": None,
-            "template_options": {},
-        },
-        out.with_suffix(".jsonl"),
-    )
-    print(f"  whole conversations came from the first {built['sizing']['rows']['read']} rows", file=sys.stderr)
-    out.write_text("[]")
-
-
 def peak_megabytes() -> float:
     """Ours may start one child process, whose peak is added."""
     usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
@@ -120,11 +93,9 @@ def compare(megabytes: float, tokenizers: list[str], count: int) -> None:
             print(f"  recipe      {recipe_seconds:6.1f} s {recipe_peak:6.0f} MB")
             print(f"  vllm-fleet  {seconds:6.1f} s {peak:6.0f} MB")
             print(f"  {recipe_seconds / seconds:.1f}x as fast, in {peak / recipe_peak:.0%} of the memory")
-            seconds, peak, _ = measure("whole", folder, local, count)
-            print(f"  whole conversations {seconds:6.1f} s {peak:6.0f} MB")
 
 
-METHODS = {"recipe": recipe, "fleet": fleet, "whole": whole}
+METHODS = {"recipe": recipe, "fleet": fleet}
 
 
 def main() -> None:

@@ -17,7 +17,7 @@ from vllm_fleet.plan.installs import expected_proofs
 from vllm_fleet.study.variables import load_study
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))
-from tests.released.plans import FACTS, PATHS
+from tests.released.plans import FACTS, PATHS, with_downloaded_logs
 from tests.unit.sizing.samples import SMALL, facts
 
 _ENCODER = SMALL | {"model_type": "bert", "num_key_value_heads": 9, "max_position_embeddings": 512}
@@ -44,6 +44,8 @@ _EVERY_SETTING = {
     "enforce_eager": True,
     "prefix_caching": False,
     "omp_threads_bind": "vllm",
+    "tool_parser": "hermes",
+    "reasoning_parser": "qwen3",
     "speculative_config": {"method": "ngram", "num_speculative_tokens": 2},
 }
 # Each host's cores by node, the nodes' ids, the copies, and the ranks of a copy.
@@ -131,7 +133,8 @@ def _serving_plan(version: str) -> Any:
 
 def _study(version: str, model: str, settings: dict[str, Any]) -> Any:
     variables = {"vllm_version": version, "models": {model: {"id": f"org/{model}"}}, "workloads": _WORKLOADS[model]}
-    return load_study({f"fleet_{name}": value for name, value in (variables | settings).items()})
+    study = load_study({f"fleet_{name}": value for name, value in (variables | settings).items()})
+    return with_downloaded_logs(study)
 
 
 def _with_model(host: Any, model: str) -> Any:

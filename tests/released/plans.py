@@ -3,8 +3,11 @@
 Unlike the rest of this folder it calls the package, so it follows the package. What it returns must not change.
 """
 
+import tempfile
+
 import jinja2
 import yaml
+from vllm_fleet.common.files import write_atomically
 from vllm_fleet.common.hostpaths import HostPaths, subset_marker
 from vllm_fleet.common.quoting import environment_value, exec_line
 from vllm_fleet.contract.formats import FORMAT_VERSION
@@ -13,7 +16,9 @@ from vllm_fleet.host.study.match_stored_runs import StoredRuns
 from vllm_fleet.plan.for_serving import assess_serving, complete_serving
 from vllm_fleet.plan.for_study import assess_study, complete_study
 from vllm_fleet.plan.installs import expected_proofs
+from vllm_fleet.plan.request_logs import downloaded_copy
 from vllm_fleet.run_identity import describe_run, hash_concealed, run_identity, short_hash
+from vllm_fleet.study.types import is_url
 from vllm_fleet.study.variables import load_study, merge
 
 from tests.released.releases import CHECKOUT
@@ -22,6 +27,7 @@ from tests.unit.sizing.samples import SMALL, W8A8, facts
 
 PATHS = HostPaths("/opt/vllm-fleet")
 SUBSET_SHA256 = "5" * 64
+_CACHE = tempfile.TemporaryDirectory()
 
 
 def _model(config, revision):
@@ -52,7 +58,16 @@ def cases_of(release):
 
 
 def study_of(cases, variables):
-    return load_study(merge(cases["common"], variables))
+    return with_downloaded_logs(load_study(merge(cases["common"], variables)))
+
+
+def with_downloaded_logs(study):
+    """The study on a controller that has fetched its URLs, and found what a release could send: plain prompts."""
+    study = study.model_copy(update={"cache_dir": _CACHE.name})
+    for workload in study.workloads.values():
+        if workload.dataset == "prompts" and is_url(workload.source):
+            write_atomically(downloaded_copy(study, workload), b'{"question": "one", "documents": ["two"]}\n')
+    return study
 
 
 def study_plan(study, host_facts=FACTS, paths=PATHS, installed=NOTHING_INSTALLED):

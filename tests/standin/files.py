@@ -21,7 +21,7 @@ def _record_line(name, text):
     return f"{name},sha256={digest},{len(text.encode())}\n"
 
 
-REQUIREMENTS = ("ijson", "jinja2", "requests", "tokenizers<0.24")
+REQUIREMENTS = ("ijson", "jinja2", "jsonschema", "requests", "tokenizers<0.24")
 
 
 def standin_files(version):
@@ -54,10 +54,15 @@ def pack_wheel(folder, project, version, tag="py3-none-any", files=None, require
     return path
 
 
-def write_model(folder):
+def write_model(folder, with_tools=False):
     """A Llama-like checkpoint whose tokenizer makes one token of each word, as the stand-in counts them."""
     vocabulary = {word: number for number, word in enumerate(["<unk>", "</s>", *_WORDS])}
     hidden = 128
+    template = "{% for m in messages %}<{{ m.role }}> {{ m.content }} </s> {% endfor %}<assistant>"
+    if with_tools:
+        template = (
+            "{% if tools %}<tool_call> {% for t in tools %}{{ t.function.name }} {% endfor %}{% endif %}" + template
+        )
     documents = {
         "config.json": {
             "architectures": ["LlamaForCausalLM"],
@@ -82,7 +87,7 @@ def write_model(folder):
             "tokenizer_class": "PreTrainedTokenizerFast",
             "unk_token": "<unk>",
             "eos_token": "</s>",
-            "chat_template": "{% for m in messages %}<{{ m.role }}> {{ m.content }} </s> {% endfor %}<assistant>",
+            "chat_template": template,
         },
     }
     folder.mkdir(parents=True, exist_ok=True)

@@ -51,6 +51,7 @@ class LocalHost:
             "fleet_supervisor": "process",
             "fleet_root": str(self.paths.root),
             "fleet_results_dir": str(folder / "results"),
+            "fleet_cache_dir": str(folder / "cache"),
             "fleet_port": reserved_port(),
             "fleet_enforce_eager": True,
             "fleet_builds": {"default": {"venv": str(folder / "venv")}},

@@ -29,7 +29,7 @@ from tests.unit.provisioning import provision
 
 MODULE = (CHECKOUT / "plugins/modules/host_program.py").read_text()
 # They come with vLLM or are optional, and no module needs them to be imported.
-OPTIONAL = {"typing_extensions", "vllm", "torch", "ijson", "tokenizers", "huggingface_hub"}
+OPTIONAL = {"typing_extensions", "vllm", "torch", "ijson", "tokenizers", "huggingface_hub", "jsonschema", "referencing"}
 
 
 class PipedModule(InProcessTransport):

@@ -84,7 +84,7 @@ def study_with(*changes):
     variables = BASE
     for each in changes:
         variables = merge(variables, each)
-    return load_study(variables)
+    return plans.with_downloaded_logs(load_study(variables))
 
 
 def run_with(*changes):

@@ -11,6 +11,7 @@ from vllm_fleet.common.hashing import digest
 from vllm_fleet.common.hosts_apart import no_shared_work, sets_apart
 from vllm_fleet.contract.action_results import Preflight, PreflightState
 from vllm_fleet.contract.plan import OwnServer, ServerAtUrl, SkippedServer, StudyAssessment, StudyPlan
+from vllm_fleet.contract.request_log import LogProfile
 from vllm_fleet.contract.run_record import HostRecord, ServerSettings
 from vllm_fleet.contract.speed_estimates import Budget, Interval
 from vllm_fleet.contract.starts import is_later_slice
@@ -20,6 +21,7 @@ from vllm_fleet.kinds.base import ClientKind, EngineKind, WorkloadKind
 from vllm_fleet.plan.for_study import complete_study
 from vllm_fleet.plan.installs import expected_proofs
 from vllm_fleet.plan.time_and_cost import NO_BUDGET
+from vllm_fleet.report.text.traffic import traffic_lines
 
 
 class ServerView(TypedDict):
@@ -48,6 +50,7 @@ class PlanView(Budget):
     runs: int | None
     warnings: list[str]
     download_bytes: int | None
+    logs: dict[str, LogProfile]  # By workload.
     servers: list[ServerView]
 
 
@@ -61,6 +64,7 @@ def plan_view(host: str, preflight: Preflight) -> PlanView:
         "runs": None,
         "warnings": [],
         "download_bytes": None,
+        "logs": {},
         "servers": [],
         **NO_BUDGET,
     }
@@ -69,6 +73,7 @@ def plan_view(host: str, preflight: Preflight) -> PlanView:
         view["problems"] = assessment["problems"]
         view["skipped"] = assessment["skipped"]
         view["warnings"] = assessment["warnings"]
+        view["logs"] = assessment.get("logs", {})
         view["download_bytes"] = assessment["missing"]["download_bytes"] if assessment["missing"] else 0
         view = {**view, **assessment.get("budget", NO_BUDGET)}
         if sized := assessment["plan"]:
@@ -92,6 +97,16 @@ def hosts_apart_warning(preflights: Mapping[str, Preflight]) -> str | None:
                 hosts_by_work.setdefault(work, set()).add(host)
     sets = sets_apart(hosts_by_work.values())
     return no_shared_work(sets) if sets else None
+
+
+def logs_text(views: list[PlanView]) -> list[str]:
+    """A paragraph on each request log, once, however many hosts have it."""
+    paragraphs = []
+    for view in views:
+        for name, profile in view["logs"].items():
+            lines = [f"{lead}: {sentence}" for lead, sentence in traffic_lines(profile)]
+            paragraphs.append("\n".join([f"== The requests of {name}", *lines, ""]))
+    return list(dict.fromkeys(paragraphs))
 
 
 def plan_text(view: PlanView) -> str:

@@ -1,5 +1,7 @@
 """The one reader of CSV and TSV files."""
 
+from __future__ import annotations
+
 import csv
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -13,10 +15,13 @@ class TableError(ValueError):
     """A table is not valid CSV. The message gives the line, the cause and the remedy."""
 
 
-def read_table(lines: Iterable[str], strict: bool = True) -> Iterator[tuple[int, list[str]]]:
+def read_table(
+    lines: Iterable[str], strict: bool = True, usual_delimiter: str = ","
+) -> Iterator[tuple[int, list[str]]]:
     """Yields the line number and the cells of each row that is not empty. The first line shows the delimiter.
 
     With `strict`, text after a closing quote and a quote that is never closed are errors.
+    `usual_delimiter` is that of a table with one column.
     """
     lines = iter(lines)
     start = []
@@ -24,11 +29,13 @@ def read_table(lines: Iterable[str], strict: bool = True) -> Iterator[tuple[int,
         start.append(line)
         if line.strip():
             break
-    delimiter = _delimiter_of("".join(start).strip("\r\n"))
+    heading = "".join(start).strip("\r\n")
+    delimiter = _delimiter_of(heading) or usual_delimiter
+    is_padded = f"{delimiter} " in heading  # Otherwise a cell's first spaces are its own.
     if start and start[-1].startswith("sep="):  # Excel's hint, which is no row.
         start[-1] = ""
     csv.field_size_limit(MAX_CELL_CHARACTERS)
-    reader = csv.reader(chain(start, lines), delimiter=delimiter, skipinitialspace=True, strict=strict)
+    reader = csv.reader(chain(start, lines), delimiter=delimiter, skipinitialspace=is_padded, strict=strict)
     width = None
     try:
         for cells in reader:
@@ -45,10 +52,10 @@ def read_table(lines: Iterable[str], strict: bool = True) -> Iterator[tuple[int,
         ) from None
 
 
-def _delimiter_of(line: str) -> str:
+def _delimiter_of(line: str) -> str | None:
     sniffer = csv.Sniffer()
     sniffer.preferred = list(_DELIMITERS)
     try:
         return sniffer.sniff(line[:4096], _DELIMITERS).delimiter
     except csv.Error:
-        return ","  # The table has one column.
+        return None

@@ -1,5 +1,6 @@
 """Turns users' files into text, as people really save them: with a BOM, CRLF, UTF-16 or UTF-32."""
 
+import gzip
 import io
 import json
 from pathlib import Path
@@ -14,13 +15,14 @@ def decode(content: bytes) -> str:
 
 
 def open_text(path: Path) -> TextIO:
-    """Opens a file for streaming. Reading raises UnicodeError if the bytes are not Unicode text."""
+    """Opens a file, which may be gzipped, for streaming. Reading raises UnicodeError if it is not Unicode text."""
     try:
         with path.open("rb") as raw:
-            encoding = json.detect_encoding(raw.read(4))
-        return path.open(encoding=encoding)
+            is_gzipped = raw.read(2) == b"\x1f\x8b"
+        file = gzip.GzipFile(path) if is_gzipped else path.open("rb")
     except OSError as error:
         raise _unreadable(path, error) from None
+    return io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]))
 
 
 def read_text(path: Path, max_mib: int = 16) -> str:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Literal, TypedDict
+from typing import Literal
 
-Topic = Literal["engine", "client", "compiler"]
-"""A command that loads a model, one that sends requests, or whether torch can compile."""
+from vllm_fleet.contract.typing_compat import NotRequired, TypedDict
+
+Topic = Literal["engine", "client", "compiler", "parsers"]
+"""A command that loads a model, one that sends requests, whether torch can compile, or which parsers it has."""
 
 
 class BuildQuestion(TypedDict):
@@ -27,3 +29,4 @@ class BuildAnswer(TypedDict):
     words: str  # The build's own, unless it accepted.
     lacks: list[str]  # Of the optional flags.
     is_lasting: bool  # Asking again would give the same.
+    parsers: NotRequired[dict[str, list[str]]]  # Their names, by our setting.

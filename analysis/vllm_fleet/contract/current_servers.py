@@ -7,7 +7,7 @@ from typing import Literal, TypedDict
 from vllm_fleet.contract.facts import FoundModel
 from vllm_fleet.contract.rollout_and_status import KeyName
 
-Disruption = Literal["stop", "address", "key", "context", "tuning"]
+Disruption = Literal["stop", "address", "key", "context", "tools", "tuning"]
 
 
 class HeldMemory(TypedDict):
@@ -21,6 +21,8 @@ class CurrentServer(TypedDict):
     name: str
     model_id: str | None  # None if the host has no record of it.
     served_name: str
+    other_names: list[str]
+    takes_tools: bool
     kind: str | None
     listen: str
     port: int

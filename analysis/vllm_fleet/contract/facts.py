@@ -51,12 +51,14 @@ class ModelQuery(TypedDict):
     revision: str
     path: str  # Where it is, or would be downloaded to.
     weights: bool  # False if only its tokenizer is needed.
+    template: NotRequired[bool]  # Whether its chat template is wanted, which costs a download.
 
 
 class FoundModel(TypedDict):
     error: None
     config: ModelConfig
     side_configs: dict[str, ModelConfig]  # By name, other files that give a length limit or a quantization.
+    chat_template: NotRequired[str]  # If it was asked for. Empty if the model has none.
     revision: str
     present: bool  # On the host.
     files: list[str]

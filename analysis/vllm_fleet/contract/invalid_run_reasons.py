@@ -50,6 +50,13 @@ class Code(Enum):
     KEY_IGNORED = _SERVER, "The server answers without its API key."
     UNGUARDED_PORT = _SERVER, "vLLM also opened port {port} to the network, and no key guards that."
 
+    # The server does not cope with the requests in its log.
+    EXAMPLE_REFUSED = _SERVER, "The server refused a logged request {asked} ({status}: {reply})."
+    TOOLS_DROPPED = _SERVER, "The server's chat template does not show the model the tools of a logged request."
+    CALL_NOT_PARSED = _SERVER, "The reply to a logged request {asked}, has no parsed tool call: {fault}."
+    FORMAT_BROKEN = _SERVER, "The reply to a logged request {asked}, is not the JSON asked for: {fault}."
+    REPLY_UNUSABLE = _SERVER, "The reply to a logged request {asked}, {fault}."
+
     # Its result does not show the work that was expected.
     NO_RESULT = _SERVER, "The client saved no result."
     NOT_A_NUMBER = _SERVER, "{key} is {value}, which is not a measurement."
@@ -132,6 +139,18 @@ class Code(Enum):
 
 
 _BY_NAME = {name.lower(): code for name, code in Code.__members__.items()}
+_NOT_ACCEPTED = (
+    Code.EXAMPLE_REFUSED,
+    Code.TOOLS_DROPPED,
+    Code.CALL_NOT_PARSED,
+    Code.FORMAT_BROKEN,
+    Code.REPLY_UNUSABLE,
+)
+
+
+def fails_acceptance(reason: Reason) -> bool:
+    """Whether the reason shows that a server cannot take its log's requests, however fast it may be."""
+    return _BY_NAME.get(reason["code"]) in _NOT_ACCEPTED
 
 
 def effect_of(reason: Reason) -> Effect:

@@ -12,6 +12,7 @@ from typing import Literal, TypedDict
 from vllm_fleet.common.hostpaths import PathNames
 from vllm_fleet.contract.build_questions import BuildQuestion
 from vllm_fleet.contract.prompt_subsets import SubsetPlan
+from vllm_fleet.contract.request_log import LogProfile
 from vllm_fleet.contract.rollout_and_status import KeyName
 from vllm_fleet.contract.run_record import Hardware, HostRecord, LoadPoint, ServerSettings, Slice, WorkloadRecord
 from vllm_fleet.contract.speed_estimates import Budget, Expected, ServerShape
@@ -104,6 +105,8 @@ class NamedServer(TypedDict):
     reasons: dict[str, str]
     warnings: list[str]
     file_hashes: dict[str, str]  # Of the files that its flags name, by path.
+    other_names: NotRequired[list[str]]  # To which it answers, beside its model's served name.
+    examples: NotRequired[list[str]]  # Files of real requests, with which it must cope.
 
 
 class OwnServer(NamedServer):
@@ -298,6 +301,7 @@ class Assessment(TypedDict):
 
 class StudyAssessment(Assessment):
     plan: SizedStudy | None
+    logs: NotRequired[dict[str, LogProfile]]  # By workload.
     budget: NotRequired[Budget]  # Only `plan` asks for it.
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
+from vllm_fleet.contract.request_log import LearntLengths, LogProfile
 from vllm_fleet.contract.typing_compat import NotRequired, TypedDict
 
 FileLayout = Literal["sharegpt", "custom"]
@@ -29,10 +30,26 @@ class SubsetRecipe(TypedDict):
     output_tokens: int | None  # With None, vLLM takes each length from the reply, so that must be usable too.
 
 
+class RowCounts(TypedDict):
+    """What became of the rows that were read of a file. It holds none of their text."""
+
+    read: int
+    left_out: dict[str, int]  # By reason, in words that follow a number of rows.
+    altered: dict[str, int]  # The same for rows that are sent, but not quite as they were written.
+
+
+class SampledLog(TypedDict):
+    """What the controller found in the whole file, of which a host has only a sample."""
+
+    profile: LogProfile
+    rows: RowCounts
+
+
 class RequestsRecipe(TypedDict):
     """For requests as their rows have them."""
 
-    source: str
+    source: str  # The log's sample, or with `first_turn_only` the dataset itself.
+    log: NotRequired[SampledLog]
     tokenizer: str
     task: str  # A value of ModelTask.
     count: int
@@ -40,19 +57,10 @@ class RequestsRecipe(TypedDict):
     context_limit: int | None
     first_turn_only: bool
     batch_size: int | None  # None leaves each row a request.
-    output_tokens: int  # For every row, or only for those with no length of their own.
-    own_replies: bool
+    output_tokens: int  # Unless the log's profile gives its replies another source.
     always_render: bool
     chat_template: str | None  # The server's own --chat-template.
     template_options: dict[str, object]
-
-
-class RowCounts(TypedDict):
-    """What became of a file's rows, up to the last one that was needed. It holds none of their text."""
-
-    read: int
-    left_out: dict[str, int]  # By reason, in words that follow a number of rows.
-    altered: dict[str, int]  # The same for rows that are sent, but not quite as they were written.
 
 
 class SubsetSizing(TypedDict):
@@ -62,6 +70,8 @@ class SubsetSizing(TypedDict):
     longest_request: int  # Prompt plus reply, or one text.
     usual_prompt: int
     rows: RowCounts
+    profile: NotRequired[LogProfile]
+    context_needed: NotRequired[int]  # By all but the longest hundredth of the log's requests, with their max_tokens.
 
 
 class SubsetPlan(TypedDict):
@@ -79,13 +89,16 @@ class SubsetPlan(TypedDict):
 class SubsetInfo(TypedDict):
     """Stored beside a subset once it is whole. Only one of whole requests has the optional keys."""
 
-    sha256: str
+    sha256: str  # Of the file as it was built, so before any length was learnt.
     count: int
     prompt_tokens: list[int]  # In the file's order.
     shared_prefix_tokens: list[int]  # With the prompts sorted by token ids: what each shares with the one before.
     sizing: NotRequired[SubsetSizing]
     output_tokens: NotRequired[list[int]]
     texts: NotRequired[list[int]]
+    # The rows whose `output_tokens` is only a cap, until a server has shown how long their replies are.
+    lengths_to_learn: NotRequired[list[int]]
+    learnt: NotRequired[LearntLengths]
 
 
 class SentRequests(TypedDict):
@@ -96,3 +109,5 @@ class SentRequests(TypedDict):
     texts: int
     longest_text: int
     rows: RowCounts
+    profile: NotRequired[LogProfile]
+    learnt: NotRequired[LearntLengths]

@@ -8,6 +8,7 @@ from typing import Literal
 from vllm_fleet.contract.failure import Failure
 from vllm_fleet.contract.invalid_run_reasons import Reason
 from vllm_fleet.contract.prompt_subsets import SentRequests
+from vllm_fleet.contract.request_log import Acceptance
 from vllm_fleet.contract.run_evidence import Evidence
 from vllm_fleet.contract.speed_estimates import Ceiling
 from vllm_fleet.contract.typing_compat import NotRequired, TypedDict
@@ -85,6 +86,8 @@ class ServerSettings(_SettingsOfEveryRecord, total=False):
     """
 
     speculative_config: str
+    tool_parser: str
+    reasoning_parser: str
 
 
 class ServerRecord(TypedDict):
@@ -190,6 +193,7 @@ class OpenRecord(RunDescription):
     evidence: Evidence
     failure: Failure | None
     sent: NotRequired[SentRequests]  # For the user's own requests.
+    acceptance: NotRequired[Acceptance]  # For a server whose workloads have a request log.
     ceiling: NotRequired[Ceiling]  # For a server of ours.
 
 

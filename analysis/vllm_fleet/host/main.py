@@ -48,6 +48,10 @@ def main() -> None:
         from vllm_fleet.host.in_build import bandwidth_and_flops
 
         bandwidth_and_flops.probe_from_standard_input()
+    elif word == "schema":
+        from vllm_fleet.host.in_build import check_schema
+
+        check_schema.check_from_standard_input()
     elif word == "prepare":
         from vllm_fleet.host.in_build import prepare_model_or_subset
 

@@ -15,7 +15,7 @@ from typing import Any
 
 from vllm_fleet.common.hostpaths import model_marker
 from vllm_fleet.common.local_model_revision import SAMPLE_BYTES
-from vllm_fleet.common.untrusted_values import json_object
+from vllm_fleet.common.untrusted_values import dig, json_object
 from vllm_fleet.contract.facts import AbsentModel, FoundModel, ModelConfig, ModelQuery
 from vllm_fleet.hub.client import Hub, ModelError
 
@@ -151,20 +151,46 @@ def downloaded_revision(model: ModelQuery) -> str | None:
     return None
 
 
+def chat_template(read: Callable[[str], bytes], files: Collection[str]) -> str:
+    """The template that a request with tools gets, wherever transformers would find it. Empty if there is none."""
+    for name in ("additional_chat_templates/tool_use.jinja", "chat_template.jinja"):
+        if name in files:
+            return read(name).decode(errors="replace")
+    for name in ("tokenizer_config.json", "chat_template.json"):
+        template = read_object(name, read).get("chat_template") if name in files else None
+        if isinstance(template, list):
+            named = {dig(each, "name"): dig(each, "template") for each in template}
+            template = named.get("tool_use") or named.get("default")
+        if template:
+            return str(template)
+    return ""
+
+
 def model_facts(model: ModelQuery, hub: Hub | None) -> FoundModel | AbsentModel:
-    with_weights = model["weights"]
     try:
-        if model["id"].startswith("/"):
-            return folder_model(Path(model["id"]), None, with_weights)
-        revision = downloaded_revision(model)
-        if revision:
-            with contextlib.suppress(WeightsLacking):  # Then the rest is downloaded, from the same commit.
-                return folder_model(Path(model["path"]), revision, with_weights)
-        if hub is None:
-            raise ModelError("unreachable", "the network is closed")
-        return hub_model(hub, model["id"], revision or model["revision"], with_weights)
+        found = _find_model(model, hub)
+        if model.get("template") and found["present"]:
+            found["chat_template"] = chat_template(lambda name: Path(model["path"], name).read_bytes(), found["files"])
+        elif model.get("template") and hub:
+            found["chat_template"] = chat_template(partial(hub.read, model["id"], found["revision"]), found["files"])
+        return found
+    except OSError as error:
+        return {"error": {"kind": "missing", "detail": f"{error.filename}: {error.strerror}"}}
     except ModelError as error:
         return {"error": {"kind": error.args[0], "detail": error.args[1]}}
+
+
+def _find_model(model: ModelQuery, hub: Hub | None) -> FoundModel:
+    with_weights = model["weights"]
+    if model["id"].startswith("/"):
+        return folder_model(Path(model["id"]), None, with_weights)
+    revision = downloaded_revision(model)
+    if revision:
+        with contextlib.suppress(WeightsLacking):  # Then the rest is downloaded, from the same commit.
+            return folder_model(Path(model["path"]), revision, with_weights)
+    if hub is None:
+        raise ModelError("unreachable", "the network is closed")
+    return hub_model(hub, model["id"], revision or model["revision"], with_weights)
 
 
 def facts_of_models(models: list[ModelQuery], hub: Hub | None) -> dict[str, FoundModel | AbsentModel]:

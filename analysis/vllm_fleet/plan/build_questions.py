@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from vllm_fleet.common.errors import FleetError
 from vllm_fleet.common.hashing import digest
 from vllm_fleet.common.secrets import MASK, without_concealed
 from vllm_fleet.contract.build_questions import BuildQuestion, Topic
@@ -52,6 +53,42 @@ class BuildQuestions:
                 sized.warn(f"Some runs of {name} will fail. {' '.join(reasons)}")
         sized.fitted = [fitted for fitted in sized.fitted if fitted not in refused]
         return bool(refused)
+
+    def choose_parsers(self) -> bool:
+        """Give each server parsers that its build has, or skip it. Return whether any was skipped."""
+        sized = self.software.sized
+        kept = []
+        for fitted in sized.fitted:
+            try:
+                tool = self._parsers_at_hand(fitted, "tool_parser", fitted.needs.tool_parsers)
+                reasoning = self._parsers_at_hand(fitted, "reasoning_parser", fitted.needs.reasoning_parsers)
+            except FleetError as error:
+                sized.skip(fitted.server, fitted.server.build, [str(error)])
+            else:
+                kept.append(
+                    replace(fitted, needs=replace(fitted.needs, tool_parsers=tool, reasoning_parsers=reasoning))
+                )
+        any_skipped = len(kept) < len(sized.fitted)
+        sized.fitted = kept
+        return any_skipped
+
+    def _parsers_at_hand(self, fitted: FittedServer, setting: str, wanted: tuple[str, ...]) -> tuple[str, ...]:
+        if not wanted or any("parser-plugin" in flag.name for flag in flags.parse_flags(fitted.settings.extra_args)):
+            return wanted
+        build = self.software.builds[fitted.server.build]
+        question = self._question("parsers", build, self._env(fitted), [])
+        answer = self.software.installed["answers"].get(question["key"])
+        if answer is None:
+            self.unanswered.setdefault(question["key"], question)
+        if not (answer and "parsers" in answer):
+            return wanted
+        listed = answer["parsers"][setting]
+        if at_hand := tuple(name for name in wanted if name in listed):
+            return at_hand
+        raise FleetError(
+            f"vLLM {build['version']} has no {setting.replace('_', ' ')} {wanted[0]}. "
+            f"Take a newer fleet_vllm_version, or set fleet_{setting} to one of {', '.join(listed)}."
+        )
 
     def as_accepted(self, point: PlannedPoint) -> PlannedPoint:
         """Return the point, without its warm-ups if it is an offline batch whose build has none."""

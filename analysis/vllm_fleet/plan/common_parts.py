@@ -9,9 +9,10 @@ from vllm_fleet.contract.run_record import HostRecord
 from vllm_fleet.kinds.base import ClientKind
 from vllm_fleet.plan.distro import os_packages, package_manager
 from vllm_fleet.plan.installs import plan_build
+from vllm_fleet.plan.log_needs import LogNeeds
 from vllm_fleet.plan.models import plan_model
 from vllm_fleet.plan.server_command import ServerCommand
-from vllm_fleet.plan.sized_servers import FittedServer, SizedServers
+from vllm_fleet.plan.sized_servers import FittedServer, SizedServers, UrlServer
 from vllm_fleet.plan.transfers import Staging
 from vllm_fleet.study.schema import Study
 from vllm_fleet.study.servers import Server
@@ -58,7 +59,8 @@ class Software:
 
     def command(self, fitted: FittedServer) -> ServerCommand:
         build = self.builds[fitted.server.build]
-        return ServerCommand(fitted.settings, build, self.models[fitted.server.model], fitted.layout.rank_nodes)
+        model = self.models[fitted.server.model]
+        return ServerCommand(fitted.settings, build, model, fitted.layout.rank_nodes, fitted.needs.other_names)
 
     def own_server(self, fitted: FittedServer, port: int) -> OwnServer:
         """Return a sized server's part of a plan, listening on loopback."""
@@ -66,9 +68,11 @@ class Software:
         named = paths_in(fitted.settings.extra_args)
         return {
             **_named_server(fitted.server, f"http://127.0.0.1:{port}"),
+            "other_names": list(fitted.needs.other_names),
+            "examples": self._staged_examples(fitted.needs),
             "build": fitted.server.build,
             "settings": fitted.settings.in_effect().as_recorded(),
-            "reasons": fitted.layout.reasons,
+            "reasons": fitted.reasons,
             "warnings": fitted.layout.warnings,
             "client_cpus": fitted.layout.client_cpus,
             "preload_is_set": fitted.server.settings.preload != "auto",
@@ -77,14 +81,17 @@ class Software:
             "file_hashes": {path: sha256 for path, sha256 in self.facts["file_hashes"].items() if path in named},
         }
 
+    def server_at(self, at_url: UrlServer, url: str) -> ServerAtUrl:
+        named = _named_server(at_url.server, base_url(url))
+        named["examples"] = self._staged_examples(at_url.needs)
+        return {**named, "build": None, "settings": None, "client_cpus": None, "argv": None, "env": None}
+
+    def _staged_examples(self, needs: LogNeeds) -> list[str]:
+        return list(dict.fromkeys(map(self.staging.stage_private, needs.examples)))
+
 
 def base_url(url: str) -> str:
     return url.rstrip("/").removesuffix("/v1")
-
-
-def server_at(server: Server, url: str) -> ServerAtUrl:
-    named = _named_server(server, base_url(url))
-    return {**named, "build": None, "settings": None, "client_cpus": None, "argv": None, "env": None}
 
 
 def _named_server(server: Server, url: str) -> NamedServer:

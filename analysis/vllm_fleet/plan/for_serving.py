@@ -46,14 +46,17 @@ def assess_serving(
     """Size the served servers for a host, and list all that stands in their way. None is ever skipped."""
     study = with_current_addresses(study, current)
     host = host_from_facts(facts)
-    sized = _size_shares(study, host, facts, RequestLengths(SubsetPlanner(study, facts, installed, paths)))
+    lengths = RequestLengths(SubsetPlanner(study, facts, installed, paths))
+    sized = _size_shares(study, host, facts, lengths)
     kept, problems = _servers_to_keep(study, host, sized, current)
     problems += setup_problems(study, facts, paths)
+    problems += lengths.problems  # Without its log, a server would lose the names and parsers that clients need.
     described: HostRecord = {"name": name, **host.describe()}
     plan = missing = None
     try:
         software = Software(study, facts, installed, sized, paths)
         questions = BuildQuestions(software)
+        questions.choose_parsers()
         questions.skip_refused()
         plan = _plan(software, described, kept)
         missing = missing_from_host(plan, questions)
@@ -162,10 +165,11 @@ def _free_memory_problems(
 def _plan(software: Software, host: HostRecord, kept: list[CurrentServer]) -> SizedServing:
     study = software.study
     keys = keys_to_serve(study, software.installed["private_variables"])
+    servers = {each.server.name: _served(each, software, bool(keys)) for each in software.sized.fitted}
     return {
         **software.provisioning(host),
         "builds": software.builds,
-        "servers": {each.server.name: _served(each, software, bool(keys)) for each in software.sized.fitted},
+        "servers": servers,
         "keep": [server["name"] for server in kept],
         "listen": str(study.listen),
         "on_network": not study.listen.is_loopback,

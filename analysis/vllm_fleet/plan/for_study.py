@@ -13,7 +13,7 @@ from vllm_fleet.contract.starts import team_of
 from vllm_fleet.kinds import KINDS
 from vllm_fleet.kinds.base import ServerKind
 from vllm_fleet.plan.build_questions import BuildQuestions
-from vllm_fleet.plan.common_parts import Software, server_at
+from vllm_fleet.plan.common_parts import Software
 from vllm_fleet.plan.host_checks import build_warnings, setup_problems
 from vllm_fleet.plan.installs import installed_builds
 from vllm_fleet.plan.load_points import PointPlanner
@@ -97,6 +97,7 @@ def assess_study(name: str, study: Study, facts: HostFacts, installed: Installed
         "warnings": build_warnings(study, facts) + sized.warnings,
         "plan": plan,
         "missing": missing,
+        "logs": {name: log.summary.profile for name, log in subsets.logs.items()},
     }
 
 
@@ -119,9 +120,10 @@ def complete_study(plan: SizedStudy, proofs: Mapping[str, Proof]) -> StudyPlan:
 
 def _accepted_plan(software: Software, planner: SubsetPlanner, host: HostRecord) -> tuple[SizedStudy, BuildQuestions]:
     """Return the plan without what the builds have refused, and the questions that they have yet to answer."""
-    plan = _plan(software, planner, host)
     questions = BuildQuestions(software)
-    if questions.skip_refused(plan["points"]):
+    lacked_parsers = questions.choose_parsers()
+    plan = _plan(software, planner, host)
+    if questions.skip_refused(plan["points"]) or lacked_parsers:
         return _accepted_plan(replace(software), planner, host)  # A copy gathers only what the others need.
     plan["points"] = [questions.as_accepted(point) for point in plan["points"]]
     return plan, questions
@@ -132,7 +134,7 @@ def _plan(software: Software, planner: SubsetPlanner, host: HostRecord) -> Sized
     ports = _measured_ports(study, facts, software.installed)
     together = teams_of(study, sized, facts, ports)
     servers: dict[str, OwnServer | ServerAtUrl] = {}
-    servers |= {server.name: server_at(server, study.url or "") for server in sized.at_url}
+    servers |= {each.server.name: software.server_at(each, study.url or "") for each in sized.at_url}
     for each in sized.fitted:
         name = each.server.name
         servers[name] = software.own_server(each, ports[team_of(together, name).index(name)])

@@ -31,6 +31,8 @@ def model_queries(study: Study, paths: HostPaths) -> list[ModelQuery]:
         model = study.models[name]
         path = model_folder(name, study, paths)
         queries.append({"name": name, "id": model.id, "revision": model.revision, "path": path, "weights": weights})
+        if any(workload.dataset == "prompts" for workload in study.workloads.values()):
+            queries[-1]["template"] = True
     return queries
 
 

@@ -1,14 +1,15 @@
-"""Turns a Parquet file into JSON Lines on the controller, because vLLM's venv cannot read Parquet."""
+"""Reads Parquet on the controller, because vLLM's venv cannot."""
 
 import json
 import os
 from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
 
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.common.files import make_private_folder
 from vllm_fleet.common.hashing import file_sha256
-from vllm_fleet.prompts.row_files import MAX_ROW_CHARACTERS
+from vllm_fleet.prompts.json_rows import MAX_ROW_CHARACTERS
 
 # Many times what a study sends. Later rows are not read.
 MAX_MIB = 128
@@ -36,6 +37,15 @@ def as_json_lines(path: Path, folder: Path) -> Path:
         partial.unlink(missing_ok=True)
 
 
+def parquet_rows(path: Path) -> Iterator[object]:
+    return map(json.loads, _lines(path))
+
+
+def _as_json(value: object) -> object:
+    """A picture's bytes are no text to send, but their row must show that it has them."""
+    return value.isoformat() if isinstance(value, datetime) else {"type": type(value).__name__}
+
+
 def _lines(path: Path) -> Iterator[bytes]:
     import pyarrow
     import pyarrow.parquet
@@ -44,8 +54,7 @@ def _lines(path: Path) -> Iterator[bytes]:
         with pyarrow.parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
             for batch in file.iter_batches(_ROWS_AT_ONCE, use_threads=False):
                 for row in batch.to_pylist():
-                    # A picture's bytes and a date are no text to send, but their row must show that it has them.
-                    line = json.dumps(row, default=lambda value: {"type": type(value).__name__}, ensure_ascii=False)
+                    line = json.dumps(row, default=_as_json, ensure_ascii=False)
                     if len(line) >= MAX_ROW_CHARACTERS:
                         raise FleetError(
                             f"{path}: a row is longer than the limit of {MAX_ROW_CHARACTERS:,} characters. Remove it."

@@ -48,6 +48,7 @@ class ServerCommand:
     build: BuildPlan
     model: ModelPlan
     rank_nodes: Sequence[int]  # The NUMA node of each rank of each copy, in the binding's order.
+    other_names: Sequence[str] = ()  # Those that the log's clients ask for.
 
     def env(self, paths: HostPaths) -> dict[str, str]:
         settings = self.settings
@@ -76,11 +77,13 @@ class ServerCommand:
 
     def serve_argv(self, port: int, listen: str = "127.0.0.1") -> list[str]:
         argv = [self._program, "serve", self.model["path"], flags.SERVED_MODEL_NAME, self.model["served_name"]]
-        return [*argv, flags.HOST, listen, flags.PORT, str(port), *self._engine_flags]
+        return [*argv, *self.other_names, flags.HOST, listen, flags.PORT, str(port), *self._engine_flags]
 
     def engine_argv(self, command: tuple[str, ...]) -> list[str]:
         """Return a command that loads the model itself, with the settings that a server would get."""
-        return [self._program, *command, flags.MODEL, self.model["path"], *self._engine_flags]
+        settings = self.settings.as_recorded()
+        settings.pop("tool_parser", None)  # Only a server has one.
+        return [self._program, *command, flags.MODEL, self.model["path"], *flags.engine_flags(settings)]
 
     @property
     def _must_name_nodes(self) -> bool:

@@ -14,6 +14,7 @@ from vllm_fleet.contract.rollout_and_status import KeyName
 from vllm_fleet.contract.unit_secrets import keys_to_install
 from vllm_fleet.study.api_keys import KEY_SOURCES, keys_in_variables
 from vllm_fleet.study.schema import Study
+from vllm_fleet.upstream.flags import AUTO_TOOL_CHOICE, is_switched_on
 
 _Loss = tuple[Disruption, str]  # With a sentence that says what is lost, and how else to keep it or ask for it.
 
@@ -62,9 +63,14 @@ def _losses_of(old: CurrentServer, plan: SizedServing, written: Mapping[str, obj
         yield "address", f"{name} would move from port {old['port']} to {new['port']}. Set its port in fleet_serve"
     model = ["fleet_models", new["model"]]
     served_name = plan["models"][new["model"]]["served_name"]
-    if served_name != old["served_name"] and not _is_written(served_name, written, [*model, "served_name"]):
-        change = f"{name} would answer to {served_name}, and its clients ask for {old['served_name']}"
-        yield "address", f"{change}. Set the model's served_name"
+    names = [served_name, *new.get("other_names", [])]
+    lost = [each for each in (old["served_name"], *old["other_names"]) if each not in names]
+    if lost and not _is_written(served_name, written, [*model, "served_name"]):
+        change = f"{name} would answer to {', '.join(names)}, and its clients ask for {', '.join(lost)}"
+        log = " or give it a request log that has those names" if old["other_names"] else ""
+        yield "address", f"{change}. Set the model's served_name{log}"
+    if old["takes_tools"] and not is_switched_on(new["argv"], AUTO_TOOL_CHOICE):
+        yield "tools", f"{name} takes requests with tools, and would refuse them. Set fleet_tool_parser"
     length = int(new["settings"]["max_model_len"])
     limits = (
         ["fleet_max_model_len"],
@@ -101,7 +107,8 @@ def _successor(old: CurrentServer, plan: SizedServing) -> ServedServerPlan | Non
         return plan["servers"][old["name"]]
     successor = None
     for server in plan["servers"].values():
-        has_its_name = plan["models"][server["model"]]["served_name"] == old["served_name"]
+        names = {plan["models"][server["model"]]["served_name"], *server.get("other_names", [])}
+        has_its_name = not names.isdisjoint([old["served_name"], *old["other_names"]])
         if has_its_name and (successor is None or server["port"] == old["port"]):
             successor = server
     return successor

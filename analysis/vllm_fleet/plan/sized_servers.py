@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from math import ceil
 
 from vllm_fleet.contract.facts import FoundModel, HostFacts
 from vllm_fleet.contract.model_tasks import ModelTask
 from vllm_fleet.contract.plan import SkippedServer
+from vllm_fleet.contract.run_record import SET_BY_USER
 from vllm_fleet.kinds.base import EngineKind
 from vllm_fleet.kinds.online import RANDOM_SPECULATION
+from vllm_fleet.plan.log_needs import LogNeeds, context_problem, needs_of
 from vllm_fleet.plan.models import shape_in
 from vllm_fleet.plan.request_lengths import LongestRequest, RequestLengths
 from vllm_fleet.sizing.candidate_layout import Demand
@@ -23,6 +26,8 @@ from vllm_fleet.study.vllm_ci_suite import read_suite
 from vllm_fleet.study.workloads import Workload
 from vllm_fleet.upstream.flags import without_flag
 
+_CONTEXT_STEP = 1024
+
 
 @dataclass(frozen=True)
 class FittedServer:
@@ -31,6 +36,7 @@ class FittedServer:
     server: Server
     layout: Layout
     found: FoundModel
+    needs: LogNeeds = field(default_factory=LogNeeds)
 
     @property
     def ranks(self) -> int:
@@ -39,7 +45,25 @@ class FittedServer:
     @property
     def settings(self) -> Settings:
         """Its settings as sized, with secrets concealed."""
-        return self.layout.applied_to(self.server.settings).concealed()
+        settings = self.server.settings.model_copy(update=self.needs.parser_settings)
+        return self.layout.applied_to(settings).concealed()
+
+    @property
+    def reasons(self) -> dict[str, str]:
+        """Why it has each setting that was chosen for it."""
+        reasons = dict(self.layout.reasons)
+        for setting in self.needs.parser_settings:
+            is_auto = getattr(self.server.settings, setting) == "auto"
+            reasons[setting] = "for the log's requests, by the model's chat template" if is_auto else SET_BY_USER
+        return reasons
+
+
+@dataclass(frozen=True)
+class UrlServer:
+    """The server behind fleet_url, of which there is nothing to size or to set."""
+
+    server: Server
+    needs: LogNeeds
 
 
 @dataclass
@@ -47,13 +71,13 @@ class SizedServers:
     """A study's servers on one host: those that fit, those behind a URL, and those that were skipped."""
 
     fitted: list[FittedServer] = field(default_factory=list)
-    at_url: list[Server] = field(default_factory=list)  # Behind fleet_url, so there is nothing to size.
+    at_url: list[UrlServer] = field(default_factory=list)
     skipped: list[SkippedServer] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     @property
     def servers(self) -> list[Server]:
-        return [*(each.server for each in self.fitted), *self.at_url]
+        return [each.server for each in self.fitted] + [each.server for each in self.at_url]
 
     def fitted_named(self, name: str) -> FittedServer | None:
         return next((each for each in self.fitted if each.server.name == name), None)
@@ -117,19 +141,22 @@ def size_servers(
             sized.skip(server, None if study.url else server.build, wrong_kind)
             continue
         own = lengths.of(server)
+        needs = needs_of(server, model, lookup, lengths.logs_of(server), own)
         if study.url:
-            sized.at_url.append(server)
+            sized.at_url.append(UrlServer(server, needs))
             continue
         build = study.builds[server.build]
         if study.suite:
             server = _without_removed(server, build.version, sized)
         spare = spares.get(server.name)
-        layout = layout_of(server, host, shape, own, spare)
+        layout = _layout_with_context(needs.likely_context, server, host, shape, own, spare)
         if layout.problems or (check_free and memory_now_problems(facts, layout)):
-            layout = layout_of(server, host, shape, _without_estimates(own), spare)
+            layout = _layout_with_context(needs.least_context, server, host, shape, _without_estimates(own), spare)
         if not is_wanted_precision(study, model.precision or shape.precision, layout.dtype):
             continue
-        reasons = list(layout.problems)
+        reasons = [*needs.problems, *layout.problems]
+        if not layout.problems and (too_short := context_problem(needs, layout.max_model_len)):
+            reasons.append(too_short)
         if check_free:
             reasons += memory_now_problems(facts, layout)
         reasons += removed_settings(build.version, server.settings.extra_args, server.settings.extra_env)
@@ -138,7 +165,14 @@ def size_servers(
         if reasons:
             sized.skip(server, server.build, reasons)
         else:
-            sized.fitted.append(FittedServer(server, layout, lookup))
+            sized.fitted.append(FittedServer(server, layout, lookup, needs))
+            for warning in needs.warnings:
+                sized.warn(warning)
+            if needs.whole_context > layout.max_model_len:
+                sized.warn(
+                    f"{server.name} has a context of {layout.max_model_len} tokens, and may refuse the log's longest "
+                    f"request, which with its max_tokens needs about {needs.whole_context}."
+                )
             if layout.unknowns:
                 sized.warn(f"{model.id} cannot be sized, so its settings are a guess. {' '.join(layout.unknowns)}")
             if server.settings.speculates and any(each.dataset == "random" for each in server.workloads.values()):
@@ -175,6 +209,21 @@ def shared_spare(
         ranks += [RankNeed(node, (least.known_gib_per_rank + 0.01) * GIB) for node in least.rank_nodes]
     whole = host_from_facts(facts)
     return {name: spare_memory(whole, own_nodes, ranks) for name, own_nodes in nodes.items() if own_nodes}
+
+
+def _layout_with_context(
+    tokens: int, server: Server, host: Host, shape: ModelShape, own: Mapping[str, LongestRequest], spare: Spare | None
+) -> Layout:
+    """The server's layout, with a context of these tokens if a default's share of the memory would give it fewer."""
+    layout = layout_of(server, host, shape, own, spare)
+    tokens = min(ceil(tokens / _CONTEXT_STEP) * _CONTEXT_STEP, shape.context_limit or 0)
+    if server.settings.max_model_len != "auto" or layout.problems or tokens <= layout.max_model_len:
+        return layout
+    longer = replace(server, settings=server.settings.model_copy(update={"max_model_len": tokens}))
+    tried = layout_of(longer, host, shape, own, spare)
+    if tried.problems:
+        return layout
+    return replace(tried, reasons=tried.reasons | {"max_model_len": "for the log's long requests"})
 
 
 def _without_estimates(own: Mapping[str, LongestRequest]) -> dict[str, LongestRequest]:

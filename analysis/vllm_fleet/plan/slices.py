@@ -10,7 +10,7 @@ from vllm_fleet.contract.starts import Step, step_of, team_of
 from vllm_fleet.kinds.base import ClientKind, Kind
 from vllm_fleet.speed.ranges import Span
 from vllm_fleet.study.schema import Study
-from vllm_fleet.study.servers import MOST_AUTO_SLICES, expand_servers
+from vllm_fleet.study.servers import MAX_RUNS, MOST_AUTO_SLICES, expand_servers
 
 _LEAST_PROMPTS = 4
 _LEAST_SLICES = 2
@@ -66,7 +66,8 @@ def _auto_counts(study: Study, points: list[PlannedPoint], expected: Expected) -
         arrivals = load["prompts"] / load["value"] if load["shape"] == "rate" else 0
         turns[key].append(max(Span(*run["work"]).likely, arrivals))
         starts[key][server] = Span(*expected["servers"][server]["start"]).likely
-    return {place: slices_for(list(starts[key].values()), turns[key]) for place, key in keys.items()}
+    most = max(MAX_RUNS // (study.repeats * max(len(points), 1)), 1)
+    return {place: min(slices_for(list(starts[key].values()), turns[key]), most) for place, key in keys.items()}
 
 
 def slices_for(start_seconds: list[float], turn_seconds: list[float]) -> int:

@@ -13,9 +13,11 @@ from vllm_fleet.contract.model_tasks import ModelTask
 from vllm_fleet.contract.prompt_subsets import RequestsRecipe, SubsetPlan, SubsetRecipe
 from vllm_fleet.plan.models import found_model, model_folder, shape_of
 from vllm_fleet.plan.parquet_to_json_lines import as_json_lines
+from vllm_fleet.plan.request_logs import StoredLog, stored_log
 from vllm_fleet.plan.transfers import Staging, checked_sha256
-from vllm_fleet.prompts.row_files import TABLE_SUFFIXES, is_parquet
+from vllm_fleet.prompts.row_files import is_parquet, kind_of_file
 from vllm_fleet.sizing.layout import context_limit
+from vllm_fleet.study.controller_cache import cache_folder
 from vllm_fleet.study.controller_files import controller_file
 from vllm_fleet.study.schema import Study
 from vllm_fleet.study.servers import Server, expand_servers, family_members
@@ -32,7 +34,9 @@ class SubsetPlanner:
         self._facts = facts
         self._counted = installed["subsets"]
         self._paths = paths
-        self._stagings: dict[str, Staging] = {}  # By workload, so that a large file is hashed once.
+        # By workload, so that a large file is hashed once.
+        self._stagings: dict[str, Staging] = {}
+        self.logs: dict[str, StoredLog] = {}
 
     def plan_all(self, servers: list[Server], staging: Staging) -> list[SubsetPlan]:
         """Return the subsets that these servers need, and add their datasets to `staging`."""
@@ -64,6 +68,12 @@ class SubsetPlanner:
             subset["sizing"] = self._counted.get(str(subset_marker(subset["path"])))
         return subset
 
+    def log(self, name: str) -> StoredLog:
+        """The request log of a workload with `dataset: prompts`."""
+        if name not in self.logs:
+            self.logs[name] = stored_log(self.study, name)
+        return self.logs[name]
+
     def file_at_hand(self, name: str) -> Path | None:
         """The workload's dataset as the host will get it, unless it is at a URL."""
         self._dataset(name)
@@ -90,7 +100,7 @@ class SubsetPlanner:
         shape = shape_of(found_model(model, self.study, self._facts), self.study.builds[server.build].version)
         settings = server.settings
         extra_args = settings.concealed().extra_args
-        return {
+        recipe: RequestsRecipe = {
             "source": self._dataset(name),
             "tokenizer": model_folder(model, self.study, self._paths),
             "task": workload.rules.task.value,
@@ -100,33 +110,40 @@ class SubsetPlanner:
             "first_turn_only": first_turn_only,
             "batch_size": workload.batch_size,
             "output_tokens": workload.longest_reply,
-            "own_replies": workload.has_own_replies,
             "always_render": always_render,
             "chat_template": flag_value(extra_args, CHAT_TEMPLATE) or None,
             # vLLM itself says what is wrong with bad JSON.
             "template_options": json_object(flag_value(extra_args, CHAT_TEMPLATE_OPTIONS)) or {},
         }
+        if workload.dataset == "prompts":
+            summary = self.log(name).summary
+            recipe["log"] = {"profile": summary.profile, "rows": summary.rows}
+        return recipe
 
     def _dataset(self, name: str) -> str:
         """Return the path of a workload's dataset on the host."""
-        if name not in self._stagings:
-            self._stagings[name] = self._stage(self.study.workloads[name], f"fleet_workloads.{name}.source")
+        workload = self.study.workloads[name]
+        if name not in self._stagings and workload.dataset == "prompts":
+            sample = self.log(name).sample
+            self._stagings[name] = Staging(self._paths)
+            self._stagings[name].stage_private(sample)
+        elif name not in self._stagings:
+            self._stagings[name] = self._stage(workload, f"fleet_workloads.{name}.source")
         staging = self._stagings[name]
         return next(iter({**staging.uploads, **staging.downloads}))
 
     def _stage(self, workload: Workload, variable: str) -> Staging:
         source = _source(workload)
         sha256 = workload.sha256
-        suffix = Path(urlsplit(source).path if is_url(source) else source).suffix.lower()
-        if is_url(source) and suffix == ".parquet":
+        file_name = urlsplit(source).path if is_url(source) else source
+        if is_url(source) and file_name.lower().endswith(".parquet"):
             raise FleetError(f"{variable}: only the controller reads Parquet. Save the file there, and give its path.")
         if not is_url(source) and is_parquet(path := controller_file(source, variable)):
             checked_sha256(path, sha256, variable)
-            source = str(as_json_lines(path, Path(self.study.cache_dir).expanduser() / "parquet"))
+            source = str(as_json_lines(path, cache_folder(self.study) / "parquet"))
             sha256 = None
         staging = Staging(self._paths)
-        # The suffix tells the reader what a file's first bytes cannot.
-        staging.stage(source, sha256, f"dataset{suffix if suffix in ('.txt', *TABLE_SUFFIXES) else '.json'}", variable)
+        staging.stage(source, sha256, f"dataset{kind_of_file(file_name)}", variable)
         for download in staging.downloads.values():
             if download["url"] == SHAREGPT_URL:  # After staging, so that hosts find their copy where it has been.
                 download["sha256"] = sha256 or SHAREGPT_SHA256

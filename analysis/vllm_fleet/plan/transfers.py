@@ -37,6 +37,12 @@ class Staging:
         self.uploads[str(target)] = {"src": str(path), "dest": str(target)}
         return str(target)
 
+    def stage_private(self, path: Path) -> str:
+        """The same for a file of our cache that holds a user's requests."""
+        target = self.stage(str(path), None, path.name, "fleet_cache_dir")
+        self.uploads[target]["mode"] = "0600"
+        return target
+
 
 def checked_sha256(path: Path, expected: str | None, variable: str) -> str:
     actual = file_sha256(path)

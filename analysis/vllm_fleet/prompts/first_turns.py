@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from itertools import dropwhile
 
-from vllm_fleet.prompts.row_layouts import LeftOut, Row
+from vllm_fleet.prompts.row_values import LeftOut
+from vllm_fleet.prompts.rows import Row
 
 NO_PROMPT = "do not open with a human's text"
 
@@ -17,7 +18,7 @@ class Exchange:
 def opening_exchange(row: Row, reason: str = NO_PROMPT) -> Exchange:
     """Returns the row's first prompt and its reply, or raises LeftOut with this reason."""
     prompt = row.body.get("prompt")
-    if isinstance(prompt, str) and prompt and not row.has_turn_list:
+    if isinstance(prompt, str) and prompt and not (row.has_turn_list or row.is_completion):
         row = Row(prompt)  # Without its context or history.
     turns = dropwhile(lambda turn: turn.role in ("system", "developer"), row.turns())
     first = next(turns, None)

@@ -12,8 +12,9 @@ from vllm_fleet.common.files import write_atomically
 from vllm_fleet.contract.prompt_subsets import FileLayout, SubsetInfo, SubsetRecipe
 from vllm_fleet.prompts.first_turns import NO_PROMPT, Exchange, opening_exchange
 from vllm_fleet.prompts.row_files import read_rows
-from vllm_fleet.prompts.row_layouts import LeftOut, Row
 from vllm_fleet.prompts.row_tally import RowTally, describe_counts, unknown_layout
+from vllm_fleet.prompts.row_values import LeftOut
+from vllm_fleet.prompts.rows import Row
 from vllm_fleet.prompts.tokenizer import ModelTokenizer, open_tokenizer
 
 # vLLM's sharegpt sampler drops rows outside these limits and silently repeats others in their place.
@@ -30,7 +31,10 @@ def build_subset(recipe: SubsetRecipe, out: Path) -> SubsetInfo:
     _check_destination(source, out, recipe["layout"])
     least, most, count = recipe["min_tokens"], recipe["max_tokens"], recipe["count"]
     with open_tokenizer(recipe["tokenizer"]) as encode:
-        chosen = list(islice(_usable(recipe, encode, RowTally(source), least, most), count))
+        tally = RowTally()
+        chosen = list(islice(_usable(recipe, encode, tally, least, most), count))
+        if misread := tally.why_misread():
+            raise FleetError(f"{source}: {misread}")
         if len(chosen) < count:
             raise FleetError(
                 f"{source}: has {len(chosen)} usable prompts of {least}-{most} tokens, "
@@ -105,7 +109,7 @@ def _usable(
         seen.add(fingerprint)
         return exchange, ids
 
-    return tally.usable(count)
+    return tally.usable(read_rows(Path(recipe["source"])), count)
 
 
 def _require_sampled(recipe: SubsetRecipe, encode: ModelTokenizer, exchange: Exchange, prompt_tokens: int) -> None:
@@ -123,11 +127,11 @@ def _require_sampled(recipe: SubsetRecipe, encode: ModelTokenizer, exchange: Exc
 
 def _remedy(recipe: SubsetRecipe, encode: ModelTokenizer) -> str:
     source, count = Path(recipe["source"]), recipe["count"]
-    tally = RowTally(source)
+    tally = RowTally()
     lengths = sorted(len(ids) for _, ids in _usable(recipe, encode, tally, 0, float("inf")))
     skipped = f" Rows left out of the whole file: {describe_counts(tally.left_out)}." if tally.left_out else ""
     if not lengths:
-        first = Row(next(read_rows(source), {}))
+        first = next(RowTally().usable(read_rows(source), lambda row: row), Row({}))
         is_unknown = tally.left_out.keys() == {NO_PROMPT} and not first.turns()
         return f"It {unknown_layout(first.key_names)}" if is_unknown else f"No range would work.{skipped}"
     if len(lengths) < count:

@@ -12,7 +12,7 @@ from typing import Any
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.common.text_decoding import read_text
 from vllm_fleet.common.untrusted_values import json_object
-from vllm_fleet.prompts.conversations import Conversation
+from vllm_fleet.prompts.request import Request
 from vllm_fleet.prompts.transformers_worker import TransformersWorker
 
 _Encode = Callable[[str], list[int]]
@@ -31,9 +31,9 @@ class ModelTokenizer:
             return self._from_file(texts[0])
         return list(self._transformers.ask({"encode": texts}))
 
-    def render(self, conversation: Conversation, template: str | None) -> tuple[str, list[int]] | None:
+    def render(self, request: Request, template: str | None) -> tuple[str, list[int]] | None:
         """Returns the prompt that the chat endpoint would make and its ids, or None if the template refuses it."""
-        answer = self._transformers.ask({"render": conversation.as_chat(), "template": template})
+        answer = self._transformers.ask({"render": request.as_chat(), "template": template})
         return (answer[0], answer[1]) if answer else None
 
     def spell_out(self, text: str) -> tuple[str, list[int]]:

@@ -27,7 +27,7 @@ from vllm_fleet.kinds.base import WorkloadKind
 from vllm_fleet.report.findings import Findings, GroupFindings
 from vllm_fleet.report.sections.comparisons import compared_metrics, ranges
 from vllm_fleet.report.sections.verdict import verdict_json
-from vllm_fleet.report.text.requests import length_spreads, row_counts
+from vllm_fleet.report.text.requests import length_spreads, profile_of, row_counts
 from vllm_fleet.results.measurement import Load
 
 _Json = dict[str, object]
@@ -113,6 +113,7 @@ def _group(each: GroupFindings, findings: Findings) -> _Json:
         "kind": each.group.kind.name,
         "lengths": {name: asdict(spread) for name, spread in length_spreads(each.group).items()},
         "rows": row_counts(each.group),
+        "traffic": profile_of(each.group),
         "fastest": _ranking(each.fastest, each),
         "cheapest": _ranking(each.cheapest, each),
         "order": _host_ranking(each),

@@ -18,7 +18,7 @@ from vllm_fleet.report.sections.tuning import tuning_sections
 from vllm_fleet.report.sections.verdict import verdict_blocks
 from vllm_fleet.report.text.formatting import HOURS_A_MONTH, dates, first_few, plural
 from vllm_fleet.report.text.rankings import ranking_lines
-from vllm_fleet.report.text.requests import lengths_table
+from vllm_fleet.report.text.requests import lengths_table, traffic_bullets
 from vllm_fleet.report.text.workloads import LATENCY_WORDS
 
 _MAX_WARNINGS = 3
@@ -83,6 +83,7 @@ def _group_section(each: GroupFindings, findings: Findings, charts: Mapping[str,
     figures = charts or {}
     yield Heading(each.group.title)
     yield measurements.describe_workload(each.group)
+    yield traffic_bullets(each.group)
     yield measurements.servers_table(each.group)
     yield lengths_table(each.group)
     if len(findings.groups) > 1:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from vllm_fleet.contract.metrics import COMPLETED, DURATION, FAILED, SENT, Metric
 from vllm_fleet.contract.prompt_subsets import RowCounts
+from vllm_fleet.contract.request_log import Acceptance, LearntLengths, LogProfile
 from vllm_fleet.contract.run_record import Slice, Status, is_sound
 from vllm_fleet.contract.speed_estimates import Ceiling
 from vllm_fleet.kinds import DEFAULT_KIND
@@ -148,6 +149,9 @@ class Run:
     given_settings: tuple[str, ...] = ()  # The names of those that the user gave. `facts` has their values.
     quantization: str | None = None  # What --quantization made of the checkpoint's weights.
     rows: RowCounts | None = None  # What became of the rows of the user's own file.
+    profile: LogProfile | None = None  # Of that file.
+    learnt: LearntLengths | None = None
+    acceptance: Acceptance | None = None
     scores: AnyScores | None = None  # From the quality check of the same server.
     ceiling: Ceiling | None = None
     worker_utilisation: float | None = None
@@ -157,6 +161,7 @@ class Run:
     unfinished: bool = False  # The server or the client did not get to its end.
     server_down: bool = False  # Its server died or hung, if only while starting.
     broke_off: bool = False  # Its server had answered, and then died or hung.
+    not_accepted: bool = False  # Its server did not cope with the requests in its log.
     outside_cause: bool = False  # All that made it invalid lies outside its server.
     lost_result: bool = False  # The agent found it sound, and its result is gone or no longer shows that.
 

@@ -129,7 +129,8 @@ def require_something_to_run(study: Study) -> None:
             raise FleetError(
                 f"fleet_workloads.{name}.servers: there is no {unknown[0]}. Did you mean {nearest(unknown[0], known)}?"
             )
-    slices = MOST_AUTO_SLICES if study.slices == "auto" else study.slices or 1
+    # With `auto`, the plan takes as many slices as stay within the limit.
+    slices = study.slices if isinstance(study.slices, int) else 1
     runs = (
         study.repeats
         * slices

@@ -107,6 +107,12 @@ def _speculation(value: object) -> str:
     return json.dumps(config, sort_keys=True)
 
 
+def _parser_or_none(value: object) -> object:
+    """The empty text turns it off, and adds no flag."""
+    return "" if value in (None, False, "none") else value
+
+
+_PARSER = r"\w[\w.-]*"
 Library = Annotated[Text, matching(r"iomp|tcmalloc|/[^\s:]+", "iomp, tcmalloc or an absolute path without spaces")]
 
 
@@ -134,6 +140,12 @@ class Settings(Strict):
     speculative_config: Annotated[str | None, BeforeValidator(_speculation)] = Field(
         None,
         description="Speculative decoding: a map with the keys that vLLM takes. `null` turns it off.",
+    )
+    tool_parser: Annotated[Text, matching(_PARSER, "auto, or the name of one of vLLM's parsers")] = Field(
+        "auto", description="vLLM's `--tool-call-parser`. `auto` takes the model's own if a request log has tools."
+    )
+    reasoning_parser: Annotated[Text, BeforeValidator(_parser_or_none), matching(f"{_PARSER}|", "a parser's name")] = (
+        Field("auto", description="vLLM's `--reasoning-parser`, or `none`. `auto` follows the model and a request log.")
     )
     extra_args: Annotated[list[Text], AfterValidator(_extra_args)] = Field(
         [], description="More arguments for `vllm serve`, one an item."

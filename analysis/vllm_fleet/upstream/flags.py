@@ -12,6 +12,7 @@ from vllm_fleet.common.untrusted_values import json_object, zip_equal
 from vllm_fleet.contract.run_record import ServerSettings
 
 API_KEY = "--api-key"
+AUTO_TOOL_CHOICE = "--enable-auto-tool-choice"
 BLOCK_SIZE = "--block-size"
 CHAT_TEMPLATE = "--chat-template"
 CHAT_TEMPLATE_OPTIONS = "--default-chat-template-kwargs"
@@ -34,11 +35,13 @@ PIPELINE_PARALLEL = "--pipeline-parallel-size"
 PORT = "--port"
 QUANTIZATION = "--quantization"
 QUANTIZATION_CONFIG = "--quantization-config"
+REASONING_PARSER = "--reasoning-parser"
 RUNNER = "--runner"
 SERVED_MODEL_NAME = "--served-model-name"
 SPECULATIVE_CONFIG = "--speculative-config"
 SPECULATION_FLAGS = (SPECULATIVE_CONFIG, "--spec-method", "--spec-model", "--spec-tokens")
 STREAM_INTERVAL = "--stream-interval"
+TOOL_PARSER = "--tool-call-parser"
 TRUST_REMOTE_CODE = "--trust-remote-code"
 UNIX_SOCKET = "--uds"
 
@@ -51,6 +54,8 @@ VALUED_SETTINGS = {
     "max_num_batched_tokens": "--max-num-batched-tokens",
     "max_num_seqs": "--max-num-seqs",
     "speculative_config": SPECULATIVE_CONFIG,
+    "tool_parser": TOOL_PARSER,
+    "reasoning_parser": REASONING_PARSER,
 }
 # Those that become a switch, each with vLLM's default, for which nothing is written.
 SWITCH_SETTINGS = {
@@ -153,6 +158,8 @@ def engine_flags(settings: ServerSettings) -> list[str]:
     for setting, (flag, vllms_default) in SWITCH_SETTINGS.items():
         if (is_on := bool(values.get(setting, vllms_default))) != vllms_default:
             argv.append(switch_word(flag, is_on))
+    if settings.get("tool_parser"):  # vLLM uses no tool parser without it.
+        argv.append(AUTO_TOOL_CHOICE)
     return [*argv, *settings["extra_args"]]
 
 

@@ -74,6 +74,16 @@ argument_specs:
         description:
           - 'Speculative decoding: a map with the keys that vLLM takes. C(null) turns it off.'
         type: raw
+      fleet_tool_parser:
+        description:
+          - vLLM's C(--tool-call-parser). C(auto) takes the model's own if a request log has tools.
+        type: raw
+        default: auto
+      fleet_reasoning_parser:
+        description:
+          - vLLM's C(--reasoning-parser), or C(none). C(auto) follows the model and a request log.
+        type: raw
+        default: auto
       fleet_extra_args:
         description:
           - More arguments for C(vllm serve), one an item.
@@ -118,14 +128,14 @@ argument_specs:
           - Sets of server settings by name, to compare several.
           - Each entry takes C(dtype), C(kv_cache_gib), C(max_model_len), C(tensor_parallel_size), C(data_parallel_size),
             C(omp_threads_bind), C(reserved_cpus), C(preload), C(max_num_batched_tokens), C(max_num_seqs), C(enforce_eager),
-            C(prefix_caching), C(speculative_config), C(extra_args), C(extra_env).
+            C(prefix_caching), C(speculative_config), C(tool_parser), C(reasoning_parser), C(extra_args), C(extra_env).
         type: dict
       fleet_tuned:
         description:
           - Server settings by model, as C(tune) writes them.
           - Each entry takes C(dtype), C(kv_cache_gib), C(max_model_len), C(tensor_parallel_size), C(data_parallel_size),
             C(omp_threads_bind), C(reserved_cpus), C(preload), C(max_num_batched_tokens), C(max_num_seqs), C(enforce_eager),
-            C(prefix_caching), C(speculative_config), C(extra_args), C(extra_env).
+            C(prefix_caching), C(speculative_config), C(tool_parser), C(reasoning_parser), C(extra_args), C(extra_env).
         type: dict
       fleet_quality:
         description:

@@ -23,7 +23,7 @@ OTHER_PROGRAMS = {
     *("--dataset-name", "--metadata", "--save-detailed", "--chat-template", "--disable-log-stats", "--block-size"),
     *("--append-result", "--check", "--shm-size", "--bare", "--middleware", "--load-format"),
     *("--extra-inputs", "--benchmark-duration", "--tags", "--diff"),
-    *("--quantization", "--quantization-config", "--hf-overrides"),
+    *("--quantization", "--quantization-config", "--hf-overrides", "--tool-call-parser", "--reasoning-parser"),
 }
 
 

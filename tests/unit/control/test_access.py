@@ -197,7 +197,7 @@ def test_a_plan_conceals_a_signed_url_and_the_secrets_have_it(local_host):
     logs = [f"https://example.com/log.jsonl?id={number}" for number in (1, 2)]
     variables = {
         "builds": {"default": {"source": wheel, "sha256": "0" * 64}},
-        "workloads": {f"w{log[-1]}": {"dataset": "prompts", "source": log, "concurrency": 1} for log in logs},
+        "workloads": {f"w{log[-1]}": {"dataset": "sharegpt", "source": log, "concurrency": 1} for log in logs},
     }
     assessment = local_host.assess(**variables)
     assert "canary" not in json.dumps(assessment)

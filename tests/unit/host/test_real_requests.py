@@ -24,7 +24,9 @@ def by_server(host, workload):
 
 def test_conversations_are_measured_whole_and_checked_against_the_servers_template(simulated_host):
     system = {"role": "system", "content": " ".join(f"w{n % 500}" for n in range(1400))}
-    rows = [{"messages": [system, {"role": "user", "content": f"private w{n}"}], "max_tokens": 2 + n} for n in range(4)]
+    rows = [
+        {"messages": [system, {"role": "user", "content": f"private w{n}"}], "output_tokens": 2 + n} for n in range(4)
+    ]
     source = simulated_host.folder / "log.jsonl"
     source.write_text("\n".join(map(json.dumps, [{"prompt": "private", "image": "x"}, *rows])))
     variants = {
@@ -45,7 +47,7 @@ def test_conversations_are_measured_whole_and_checked_against_the_servers_templa
 
     report, text = report_of(simulated_host)
     assert report["groups"][0]["lengths"]["output"] == {"least": 2, "median": 4, "p95": 5, "most": 5}
-    assert "of the first 5 rows, 1 has a part" in text.partition("## Terms")[0]
+    assert "of the 5 rows read, 1 has a part" in text.partition("## Terms")[0]
     assert "68.2%" in text
     written = [*(simulated_host.folder / "report").rglob("*.*"), *simulated_host.paths.studies.rglob("*.*")]
     assert [path for path in written if b"private" in path.read_bytes()] == []

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.common.hostpaths import subset_marker
 from vllm_fleet.contract.model_tasks import ModelTask
+from vllm_fleet.prompts.sample_file import read_sample
 from vllm_fleet.search.capacity import CapacityGoal, CapacitySearch
 from vllm_fleet.search.rounds import SearchStopped
 from vllm_fleet.search.server_under_test import subjects_on
@@ -55,8 +56,8 @@ def sized_for(plan):
 def test_a_server_is_sized_by_an_estimate_until_the_host_has_counted(local_host, own):
     workloads = own([{"prompt": "x", "image": "cat.png"}, "word " * 1500, "short"])
     early = local_host.assess(workloads=workloads)
-    assert sized_for(early["plan"]) == 2772
-    assert "1 has a part that is not text, like an image or token ids, and is left out" in early["warnings"][-2]
+    assert sized_for(early["plan"]) == 2293
+    assert "1 has a part that is not text, like an image or token ids, and is left out" in early["warnings"][-1]
     installed = counted(local_host, workloads, 1700)
     for assess in (local_host.assess, local_host.assess_serving):
         options = {"supervisor": "systemd"} if assess == local_host.assess_serving else {}
@@ -65,7 +66,7 @@ def test_a_server_is_sized_by_an_estimate_until_the_host_has_counted(local_host,
 
 
 def test_only_a_counted_length_can_refuse_a_server(local_host, own):
-    workloads = own(["word " * 9000, "short"])
+    workloads = own(["word " * 900, "short"])
     assert local_host.assess(workloads=workloads, max_model_len=512)["skipped"] == []
     (skipped,) = local_host.assess(None, counted(local_host, workloads, 700), workloads=workloads, max_model_len=512)[
         "skipped"
@@ -76,9 +77,9 @@ def test_only_a_counted_length_can_refuse_a_server(local_host, own):
 def test_an_estimate_does_not_refuse_a_server_for_memory(local_host, own):
     config = local_host.folder / "model/config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"max_position_embeddings": 10**8}))
-    workloads = own([{"prompt": "short", "max_tokens": 10**8}, "short too"])
+    workloads = own(["word " * 50_000, "short too"])
     assert local_host.assess(workloads=workloads, kv_cache_gib=1)["skipped"] == []
-    workloads = own([{"prompt": "short", "max_tokens": 5 * 10**6}, "short too"])
+    workloads = own([{"prompt": "short", "output_tokens": 5 * 10**6}, "short too"])
     busy = {"memory_bytes": 16 * 2**30, "memory_available_bytes": 9 * 2**30}
     assert local_host.assess(busy, workloads=workloads)["skipped"] == []
 
@@ -109,12 +110,13 @@ def test_an_unknown_layout_is_refused_before_anything_is_installed(local_host, o
     assert "log.jsonl: has a layout that we do not know: the keys of its rows are frage." in problem
 
 
-def test_parquet_reaches_the_host_as_a_private_file_of_json_lines(local_host):
+def test_a_sample_of_parquet_reaches_the_host_as_a_private_file(local_host):
     source = local_host.folder / "log.parquet"
     pyarrow.parquet.write_table(pyarrow.table({"prompt": ["one", "two"]}), source)
     workloads = {"log": {"dataset": "prompts", "source": str(source), **LOAD}}
     (upload,) = local_host.plan(workloads=workloads, cache_dir=str(local_host.folder / "cache"))["uploads"]
-    assert (Path(upload["src"]).read_text(), upload["mode"]) == ('{"prompt": "one"}\n{"prompt": "two"}\n', "0600")
+    sampled = {request.last_text for request in read_sample(Path(upload["src"])).requests}
+    assert (sampled, upload["mode"]) == ({"one", "two"}, "0600")
 
 
 @pytest.mark.parametrize(("natural_stop", "endpoint"), [(False, "/v1/completions"), (True, "/v1/chat/completions")])

@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 from vllm_fleet.cli.app import app
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.prompts.first_turns import Exchange, opening_exchange
+from vllm_fleet.prompts.row_files import read_rows
 from vllm_fleet.prompts.row_tally import RowTally
 from vllm_fleet.prompts.subset import build_subset
 from vllm_fleet.prompts.tokenizer import open_tokenizer
@@ -55,7 +56,7 @@ def recipe_for(source, tokenizer, tokens, count):
 
 
 def read_exchanges(path):
-    return RowTally(path).usable(opening_exchange)
+    return RowTally().usable(read_rows(path), opening_exchange)
 
 
 def written_prompts(folder):

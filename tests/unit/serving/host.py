@@ -118,7 +118,7 @@ class SimulatedHost:
         )
 
     def serve(self, servers, only=PORTS):
-        self.paths.serving_plan.write_text(json.dumps({"units": list(only)}))
+        self.paths.serving_plan.write_text(json.dumps({"units": list(only), "servers": {}}))
         fingerprint = str(len(self._staged))
         self._staged[fingerprint] = servers
         return self._command(lambda: swap.serve(self.machine, {"fingerprint": fingerprint, "pace": DEFAULT_PACE}))

@@ -114,7 +114,7 @@ class Systemd:
                 return server
         return None
 
-    def request(self, endpoint, path, body=None, *, timeout, copy=None):
+    def request(self, endpoint, path, body=None, *, timeout, copy=None, most_bytes=None):
         server = self.listener(endpoint.port)
         if server is None:
             return 0, "refused"

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from vllm_fleet.common.cpulists import parse_cpu_list
+from vllm_fleet.host.in_build.check_schema import broken_rule
 from vllm_fleet.host.servers.endpoint import Endpoint
 from vllm_fleet.host.study.runner import run_active_study
 from vllm_fleet.host.system.os_interface import Machine
@@ -104,6 +105,21 @@ class _RatesProbe(Program):
         return json.dumps(asked | rates).encode(), b"the stand-in has no hardware"
 
 
+class _SchemaCheck(Program):
+    def __init__(self):
+        super().__init__("schema")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        pass
+
+    def communicate(self, question, timeout):
+        self.returncode = 0
+        return json.dumps(broken_rule(*json.loads(question))).encode(), b""
+
+
 class _SimulatedProcfs(Procfs):
     def __init__(self, machine):
         super().__init__(machine.paths.root.parent / "no-kernel")
@@ -141,7 +157,7 @@ class _SimulatedEndpoint(Endpoint):
     def is_open(self):
         return self.machine.server_at(self.port) is not None
 
-    def request(self, path, body=None, *, timeout, copy=None):
+    def request(self, path, body=None, *, timeout, copy=None, most_bytes=None):
         if server := self.machine.server_at(self.port):
             return server.request(path, "" if body is None else json.dumps(body), timeout)
         return 0, "refused"
@@ -215,6 +231,8 @@ class SimulatedMachine(Machine):
             return self._start(_Launcher(self), partial(self.clock.sleep, math.inf))
         if "rates" in words:
             return self._start(_RatesProbe(self, env))
+        if "schema" in words:
+            return self._start(_SchemaCheck())
         assert words[1] in ("serve", "bench"), f"{words} is not simulated"
         program = Program("vllm")
         return self._start(program, partial(self._vllm, program, words[1:], env, Path(stdout.name)))

@@ -28,7 +28,7 @@ def command(
 ) -> None:
     """Show each host's settings, commands, runs, downloads, hours and cost. Changes nothing."""
     from vllm_fleet.cli.ansible.playbook import run_playbook
-    from vllm_fleet.cli.plan_output import hosts_apart_warning, plan_text, plan_view
+    from vllm_fleet.cli.plan_output import hosts_apart_warning, logs_text, plan_text, plan_view
     from vllm_fleet.contract.action_results import PREFLIGHT
 
     target = target.setting(only_models=model, only_precisions=precision, suite=suite, pause_serving=pause_serving)
@@ -42,7 +42,7 @@ def command(
             view["warnings"] += [apart] if apart else []
         print(json.dumps(hosts, indent=2))
     else:
-        print("\n".join([*map(plan_text, hosts), *([f"Warning: {apart}"] if apart else [])]))
+        print("\n".join([*logs_text(hosts), *map(plan_text, hosts), *([f"Warning: {apart}"] if apart else [])]))
     failed = bool(outcome.failures)
     for host, answer in outcome.of(PREFLIGHT).items():
         if answer["problems"]:  # Its plan has listed them.

@@ -18,6 +18,7 @@ class _Allowed(Enum):
     ADDRESS = "address"
     KEY = "key"
     CONTEXT = "context"
+    TOOLS = "tools"
     TUNING = "tuning"
 
 
@@ -41,7 +42,8 @@ def command(
     allow: Annotated[
         list[_Allowed] | None,
         typer.Option(
-            help="Let it stop a model, move its address, replace its key, narrow its context or drop its tuning."
+            help="Let it stop a model, move its address, replace its key, narrow its context, "
+            "or drop its tools or tuning."
         ),
     ] = None,
     check: options.Check = False,

@@ -14,6 +14,8 @@ _SAME_LENGTH = 0.02
 _SAME_NATURAL_LENGTH = 0.10
 # Two sides whose token counts differ by more than this are not ranked or judged.
 WORK_TOLERANCE = 0.05
+# Each host learns a log's lengths for itself. This is within the margin that a lead over another host must clear.
+LEARNT_TOLERANCE = 0.12
 
 
 def resolve_workloads(runs: Sequence[Run]) -> dict[Run, MeasuredWorkload]:

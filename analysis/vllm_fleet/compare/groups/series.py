@@ -10,7 +10,7 @@ from itertools import chain
 from vllm_fleet.common.group_by import group_by
 from vllm_fleet.compare.confidence_intervals import Samples, mean
 from vllm_fleet.compare.groups.label_repeats import Labels
-from vllm_fleet.compare.groups.same_workload import WORK_TOLERANCE, differing
+from vllm_fleet.compare.groups.same_workload import LEARNT_TOLERANCE, WORK_TOLERANCE, differing
 from vllm_fleet.contract.metrics import COMPLETED, INPUT_TOKENS, OUTPUT_TOKENS, Metric
 from vllm_fleet.kinds.base import WorkloadKind
 from vllm_fleet.results.measurement import Load, MeasuredWorkload, Run
@@ -81,9 +81,11 @@ class Point:
 
     def did_like_work(self, other: "Point") -> bool:
         """Whether a request read and wrote about as many tokens at both points."""
-        for total in (INPUT_TOKENS, OUTPUT_TOKENS):
+        both_learnt = self.runs[0].learnt and other.runs[0].learnt
+        tolerances = {INPUT_TOKENS: WORK_TOLERANCE, OUTPUT_TOKENS: LEARNT_TOLERANCE if both_learnt else WORK_TOLERANCE}
+        for total, tolerance in tolerances.items():
             ratio = self.work_ratio(other, total) or 1
-            if max(ratio, 1 / ratio) > 1 + WORK_TOLERANCE:
+            if max(ratio, 1 / ratio) > 1 + tolerance:
                 return False
         return True
 

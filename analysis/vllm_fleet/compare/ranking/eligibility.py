@@ -74,9 +74,14 @@ def servers_to_rank(
     excluded = {series: "superseded by later runs" for series in group.series if series.labels.superseded}
     current = [series for series in group.series if series not in excluded]
     excluded |= dict.fromkeys(_failing_quality(current), "fails the quality check")
+    excluded |= {series: "does not cope with the log's requests" for series in current if _is_refused(series)}
     eligible = [each for each in capacities if each.series not in excluded]
     unmeasured = [*_failed_servers(group, ungrouped), *_never_measured(group, eligible, absent, families)]
     return ServersToRank(group, eligible, excluded, list(dict.fromkeys(unmeasured)))
+
+
+def _is_refused(series: Series) -> bool:
+    return any(run.not_accepted and not (run.retried or run.dropped) for run in series.all_runs)
 
 
 def _failing_quality(servers: Sequence[Series]) -> list[Series]:
@@ -114,7 +119,7 @@ def _failed_servers(group: Group, ungrouped: Mapping[Run, Labels]) -> Iterator[U
     declared = {series.example.workload for series in group.series}
     for run, labels in ungrouped.items():
         is_of_group = (family_of(run), run.load.pattern) == (group.family, group.pattern) and run.workload in declared
-        if is_of_group and not (labels.superseded or run.dropped):
+        if is_of_group and not (labels.superseded or run.dropped or run.not_accepted):
             server = " / ".join(part for part in (labels.host, labels.model, labels.build) if part)
             yield UndecidedReason(f"{server} has only invalid runs", Remedy.RUN, (labels.host,))
 

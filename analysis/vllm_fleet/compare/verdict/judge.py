@@ -75,6 +75,8 @@ def compare_sides(baseline: Side, candidate: Side, thresholds: Thresholds) -> Ju
 def judge(coverage: Coverage, thresholds: Thresholds) -> Judgement:
     """The verdict on paired servers. A pass or a regression must hold both with the suspect runs and without them."""
     thresholds = replace(thresholds, alpha=min(thresholds.alpha, alpha_for(coverage.pairs)))
+    if refusals := [each.reason for each in coverage.unjudged if each.is_regression]:
+        return replace(_apply_rules(coverage.pairs, [], thresholds), verdict="regressed", reasons=refusals)
     unjudged = [each.reason for each in coverage.unjudged]
     if thresholds.tolerance_is_lost:
         unjudged.append(_LOST_TOLERANCE)

@@ -32,6 +32,7 @@ class Unjudged:
     host: str | None = None
     model: str | None = None
     variant: str | None = None
+    is_regression: bool = False  # The candidate cannot do what the baseline did, so there is no speed to judge.
 
     @classmethod
     def of(cls, labels: Labels, reason: str) -> "Unjudged":
@@ -85,6 +86,7 @@ class _SidePairer:
                 self._pair_groups(old[key], new[key])
         self._add_failures("baseline", self.baseline, self.old)
         self._add_failures("candidate", self.candidate, self.new)
+        self._add_refusals()
         for each in self.baseline.absent + self.candidate.absent:
             reason = str(each) if each.host else each.why
             self.coverage.unjudged.append(Unjudged(reason, each.host, each.model, each.variant))
@@ -194,6 +196,19 @@ class _SidePairer:
             if not run.scores or (run.server_down and side is self.candidate):
                 reason = f"{run.host.name}, {run.model_name}: the {name}'s quality check broke off{first_cause([run])}"
                 self.coverage.unjudged.append(Unjudged(reason, run.host.name, run.model_name, run.variant))
+
+    def _add_refusals(self) -> None:
+        """Lists the candidate's servers that do not cope with requests which the baseline's were seen to take."""
+        accepted = {(run.host.name, run.model_name, run.workload) for run in self.baseline.runs if run.acceptance}
+        for run in self.candidate.runs:
+            is_current = not (run.retried or run.dropped or run.set_aside)
+            if run.not_accepted and is_current and (run.host.name, run.model_name, run.workload) in accepted:
+                place = f"{run.host.name}, {run.model_name}"
+                reason = (
+                    f"{place}: the candidate fails on requests that the baseline takes. {run.reasons[0]} {run.remedy}"
+                )
+                refusal = Unjudged(reason.rstrip("."), run.host.name, run.model_name, run.variant, is_regression=True)
+                self.coverage.unjudged.append(refusal)
 
     def _leave_unjudged(self, labels: Labels, runs: Iterable[Run], reason: str) -> None:
         """Lists these runs as not judged, unless the user took them out of the study."""

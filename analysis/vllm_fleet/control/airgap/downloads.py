@@ -1,14 +1,11 @@
 """For a closed network: the controller downloads what a host lacks, once for all hosts, and lists what to copy."""
 
-import fcntl
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from vllm_fleet.common.downloads import fetch
 from vllm_fleet.common.errors import FleetError
-from vllm_fleet.common.files import make_private_folder
 from vllm_fleet.common.hashing import digest
 from vllm_fleet.common.hostpaths import model_marker
 from vllm_fleet.common.secrets import hide
@@ -20,6 +17,7 @@ from vllm_fleet.control.provision.secrets import download_secrets
 from vllm_fleet.hub import model_files
 from vllm_fleet.hub.client import Hub
 from vllm_fleet.hub.download import fetch_model, is_downloaded
+from vllm_fleet.study.controller_cache import cache_folder, locked
 from vllm_fleet.study.schema import Study
 
 _Warn = Callable[[str], None]
@@ -78,7 +76,7 @@ def _wheels(study: Study, builds: list[BuildPlan], missing: Missing, warn: _Warn
     for build in builds:
         assert build["wheelhouse"] and missing["glibc"], "preflight refuses a wheel for a host without glibc"
         sourced: BuildPlan = {**build, "wheel_candidates": [_revealed(study, url) for url in build["wheel_candidates"]]}
-        with _locked(cache_folder(study) / "wheels") as folder:
+        with locked(cache_folder(study) / "wheels") as folder:
             wheelhouse = Wheelhouse(folder, sourced, missing["architecture"], missing["glibc"])
             archive = wheelhouse.archive()
         for warning in wheelhouse.warnings:
@@ -90,7 +88,7 @@ def _files(study: Study, downloads: list[Download], vocabularies: set[str | None
     """Downloads vocabularies, which servers read, and datasets, which are private."""
     for item in downloads:
         url = _revealed(study, item["url"])
-        with _locked(cache_folder(study) / "files" / digest([url, item["sha256"]])) as folder:
+        with locked(cache_folder(study) / "files" / digest([url, item["sha256"]])) as folder:
             if not (kept := folder / Path(item["path"]).name).exists():
                 fetch(url, kept, item["sha256"])
         yield {"src": str(kept), "dest": item["path"], "mode": "0644" if item["path"] in vocabularies else "0600"}
@@ -98,7 +96,7 @@ def _files(study: Study, downloads: list[Download], vocabularies: set[str | None
 
 def _models(study: Study, models: list[ModelDownload], token: str | None) -> Iterator[Upload]:
     for model in models:
-        with _locked(_model_folder(study, model["path"])) as folder:
+        with locked(_model_folder(study, model["path"])) as folder:
             if not is_downloaded(model, folder):
                 fetch_model(model, str(folder), token)
         for name in model["files"]:
@@ -111,21 +109,5 @@ def _revealed(study: Study, url: str) -> str:
     return download_secrets(study).get("urls", {}).get(url, url)
 
 
-def cache_folder(study: Study) -> Path:
-    return Path(study.cache_dir).expanduser().absolute()
-
-
 def _model_folder(study: Study, on_host: str) -> Path:
     return cache_folder(study) / "models" / Path(on_host).name
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[Path]:
-    """Locks a folder of the cache, so that one host's task downloads and the others find it done."""
-    try:
-        make_private_folder(folder)
-        with (folder / ".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield folder
-    except OSError as error:
-        raise FleetError(f"{error}. Check fleet_cache_dir and its disk.") from None

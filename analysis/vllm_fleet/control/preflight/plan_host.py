@@ -6,6 +6,7 @@ from vllm_fleet.contract.plan import ServingAssessment, StudyAssessment
 from vllm_fleet.contract.progress import StudySummary, planned_run
 from vllm_fleet.control.preflight.facts_from_lscpu_file import NOTHING_INSTALLED, assumed_paths, saved_facts
 from vllm_fleet.control.preflight.read_host import read_host
+from vllm_fleet.control.preflight.request_logs import prepare_logs
 from vllm_fleet.control.remote import Remote
 from vllm_fleet.control.serve.current_servers import CurrentSet
 from vllm_fleet.control.study.study_file import update_summary
@@ -30,6 +31,7 @@ def read_and_assess(remote: Remote, purpose: Purpose, has_asked: bool = False) -
 def assess(
     remote: Remote, purpose: Purpose, facts: HostFacts, installed: Installed
 ) -> StudyAssessment | ServingAssessment:
+    prepare_logs(remote)
     if purpose == "serve":
         return _assess_serving(remote, facts, installed)
     if remote.study.pause_serving and installed["serving_ports"]:

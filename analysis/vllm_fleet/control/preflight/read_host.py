@@ -9,6 +9,7 @@ from vllm_fleet.contract.action_results import Surveyed
 from vllm_fleet.contract.facts import HostFacts, HostQuery, Installed
 from vllm_fleet.contract.host_commands import FACTS
 from vllm_fleet.control.airgap.downloads import look_up_models
+from vllm_fleet.control.preflight.request_logs import prepare_logs
 from vllm_fleet.control.progress_text import problem_of
 from vllm_fleet.control.provision.secrets import download_secrets_for_host
 from vllm_fleet.control.remote import Remote
@@ -52,6 +53,7 @@ def survey(remote: Remote, folder: str) -> Surveyed:
         facts, installed = read_host(remote, ports=[])
     except AnsibleError as error:
         raise FleetError(problem_of(error)) from None
+    prepare_logs(remote)
     longest = _longest_requests(remote, facts, installed)
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=folder, delete=False) as file:
         file.write(remote.study.model_dump_json(exclude=PRIVATE, exclude_unset=True))

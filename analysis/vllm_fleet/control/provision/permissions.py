@@ -6,8 +6,8 @@ from vllm_fleet.common.errors import FleetError
 from vllm_fleet.common.files import close_to_others
 from vllm_fleet.common.run_folders import close_results
 from vllm_fleet.contract.host_commands import KEEP_PRIVATE
-from vllm_fleet.control.airgap.downloads import cache_folder
 from vllm_fleet.control.remote import Remote
+from vllm_fleet.study.controller_cache import cache_folder
 
 
 def keep_private(remote: Remote, forget_keys: bool = False) -> None:

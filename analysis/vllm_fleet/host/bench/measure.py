@@ -20,12 +20,15 @@ from vllm_fleet.contract.invalid_run_reasons import Code
 from vllm_fleet.contract.metrics import BATCH_SECONDS, DURATION
 from vllm_fleet.contract.plan import PlannedPoint, StudyPlan
 from vllm_fleet.contract.prompt_subsets import SubsetInfo
+from vllm_fleet.contract.request_log import Acceptance
 from vllm_fleet.contract.run_evidence import Evidence
 from vllm_fleet.contract.run_record import OpenRecord, Record
 from vllm_fleet.contract.starts import step_of, team_of
+from vllm_fleet.host.acceptance.send_examples import Examiner
 from vllm_fleet.host.bench.client import Client
 from vllm_fleet.host.bench.hang_watch import HangWatch
 from vllm_fleet.host.bench.hardware_ceilings import Ceilings
+from vllm_fleet.host.bench.learn_lengths import learn_lengths
 from vllm_fleet.host.bench.offline_batch import run_offline_batch
 from vllm_fleet.host.bench.sent_requests import chat_prompt_tokens, sent_requests
 from vllm_fleet.host.bench.servers_up import ServersUp
@@ -62,6 +65,11 @@ class Bench:
         self.client = Client(machine, client_command(machine.paths, plan, "launcher"), client_env, plan["user"])
         self._ceilings = Ceilings(machine, plan, records)
         self.servers = ServersUp(machine, plan, self._secrets, self._key)
+        # By a server's fingerprint and its examples. One that has coped with them is not asked again.
+        self._accepted: dict[tuple[str, str], Acceptance] = {}
+        for record in records:
+            if accepted := record.get("acceptance"):
+                self._accepted[record["server"]["fingerprint"], accepted["examples"]] = accepted
         self._disturbed_seconds = 0.0
         self._result: bytes | None = None
 
@@ -78,6 +86,8 @@ class Bench:
             record["ceiling"] = ceiling
         if isinstance(run.kind, ClientKind):
             subset: SubsetInfo | None = read_json(subset_marker(run.point["subset"])) if run.point["subset"] else None
+            if subset and "lengths_to_learn" in subset:
+                self._learn_lengths(run.kind, run, record, subset)
             with closing(Traffic(run, subset, self.paths.scratch)) as traffic:
                 self._measure_with_client(run.kind, run, traffic, record, before_measuring)
         elif isinstance(run.kind, CheckKind):
@@ -121,7 +131,8 @@ class Bench:
         if subset and (sent := sent_requests(subset, run.point["load"]["prompts"])):
             record["sent"] = sent
         server = self._ready_server(kind, run, record)
-        if server.warm_for and not kind.sends_salt and server.endpoint.counters().get("prefix_cache_queries"):
+        has_served = server.warm_for or server.has_read_examples
+        if has_served and not kind.sends_salt and server.endpoint.counters().get("prefix_cache_queries"):
             self.servers.stop(name)
             server = self._ready_server(kind, run, record)
         record["evidence"].update(self._evidence_of_reading(kind, run, server, traffic))
@@ -155,6 +166,13 @@ class Bench:
         else:
             record["evidence"].update(window.counted_between(before, after))
         record["evidence"]["explained_cache_hits"] = _own_cache_hits(run.point, subset, server.template_tokens)
+
+    def _learn_lengths(self, kind: ClientKind, run: ScheduledRun, record: OpenRecord, subset: SubsetInfo) -> None:
+        assert run.point["subset"]
+        name = run.server["name"]
+        server = self._ready_server(kind, run, record)
+        examiner = Examiner(self._machine, self.plan, name)
+        learn_lengths(server, name, examiner, Path(run.point["subset"]), subset, self.plan["timeouts"]["run"])
 
     def _evidence_of_reading(
         self, kind: ClientKind, run: ScheduledRun, server: RunningServer, traffic: Traffic
@@ -213,6 +231,12 @@ class Bench:
             record["server"]["fingerprint"] = digest([run.fingerprint, version])
         record["server"]["start_id"] = server.start_id
         record["evidence"]["startup_seconds"] = server.startup_seconds
+        examiner = Examiner(self._machine, self.plan, run.server["name"])
+        if examples := examiner.examples_hash:
+            key = (record["server"]["fingerprint"], examples)
+            if key not in self._accepted:
+                self._accepted[key] = examiner.accept(server)
+            record["acceptance"] = self._accepted[key]
         return server
 
     def _run_client(self, argv: list[str], cpus: list[int], watch: HangWatch) -> None:

@@ -17,13 +17,18 @@ def sent_requests(subset: SubsetInfo, prompts: int) -> SentRequests | None:
     if "sizing" not in subset:
         return None
     form = subset["sizing"]["form"]
-    return {
+    sent: SentRequests = {
         "input_tokens": None if form == "bare" else sum(subset["prompt_tokens"][:prompts]),
         "output_tokens": sum(subset["output_tokens"][:prompts]) if form == "rendered" else None,
         "texts": sum(subset["texts"][:prompts]),
         "longest_text": subset["sizing"]["longest_request"],
         "rows": subset["sizing"]["rows"],
     }
+    if "profile" in subset["sizing"]:
+        sent["profile"] = subset["sizing"]["profile"]
+    if "learnt" in subset:
+        sent["learnt"] = subset["learnt"]
+    return sent
 
 
 def chat_prompt_tokens(server: AskedServer, model: str, path: str, subset: SubsetInfo, prompts: int) -> int | None:

@@ -111,9 +111,21 @@ def check_compiler(folder: str) -> None:
         raise Refused(" ".join(errors[:2]) or str(error).splitlines()[0]) from None
 
 
+def list_parsers() -> dict[str, list[str]]:
+    from vllm.reasoning import ReasoningParserManager
+    from vllm.tool_parsers import ToolParserManager
+
+    return {
+        "tool_parser": sorted(ToolParserManager.list_registered()),
+        "reasoning_parser": sorted(ReasoningParserManager.list_registered()),
+    }
+
+
 def answer(question: BuildQuestion) -> BuildAnswer:
     lacks: list[str] = []
     try:
+        if question["topic"] == "parsers":
+            return {"verdict": "accepted", "words": "", "lacks": [], "is_lasting": True, "parsers": list_parsers()}
         with tempfile.TemporaryDirectory() as folder:
             if question["topic"] == "compiler":
                 check_compiler(folder)

@@ -20,7 +20,7 @@ from vllm_fleet.host.serve.staged_and_last_good import ServedServer, proven_serv
 from vllm_fleet.host.system.os_interface import Machine
 from vllm_fleet.hub.client import ModelError
 from vllm_fleet.hub.model_files import folder_model
-from vllm_fleet.upstream.flags import VALUED_SETTINGS
+from vllm_fleet.upstream.flags import AUTO_TOOL_CHOICE, SERVED_MODEL_NAME, VALUED_SETTINGS, find_flag, is_switched_on
 
 SETTING_VARIABLES = {"kv_cache_gib": "VLLM_CPU_KVCACHE_SPACE", "omp_threads_bind": "VLLM_CPU_OMP_THREADS_BIND"}
 SETTINGS = ("dtype", "tensor_parallel_size", "data_parallel_size", "max_num_batched_tokens", "max_num_seqs")
@@ -79,6 +79,8 @@ def current_server(machine: Machine, stored: ServedServer | InstalledServer, sal
         "name": server_of_unit(stored.unit),
         "model_id": description["model_id"] if description else None,
         "served_name": word_after("--served-model-name", command),
+        "other_names": list(names.values[1:]) if (names := find_flag(command, SERVED_MODEL_NAME)) else [],
+        "takes_tools": is_switched_on(command, AUTO_TOOL_CHOICE),
         "kind": stored.kind if isinstance(stored, ServedServer) else None,
         "listen": word_after("--host", command),
         "port": port,

@@ -12,7 +12,7 @@ from vllm_fleet.contract.rollout_and_status import DEFAULT_PACE, Pace
 from vllm_fleet.host.serve import rollback_files
 from vllm_fleet.host.serve.drain import drain, port_of, put_in_rotation, take_out_of_rotation
 from vllm_fleet.host.serve.health import Condition, examine
-from vllm_fleet.host.serve.readiness import await_answer, require_settled, start_and_check
+from vllm_fleet.host.serve.readiness import Accept, await_answer, require_settled, start_and_check
 from vllm_fleet.host.serve.staged_and_last_good import ServedServer, proven_servers, store_proven
 from vllm_fleet.host.servers.supervisors import is_active
 from vllm_fleet.host.system.os_interface import Machine
@@ -35,9 +35,9 @@ class Change:
         self._left_alone = left_alone
         self.cautions: list[str] = []
 
-    def apply(self, wanted: list[ServedServer]) -> bool:
+    def apply(self, wanted: list[ServedServer], accept: Accept) -> bool:
         """Serve these, and return whether any started or stopped. After RunFailed or OSError, call `restore`."""
-        changed = self._switch_to(wanted)
+        changed = self._switch_to(wanted, accept)
         _enable(self._machine, wanted)
         if changed:
             os.sync()  # systemd does not sync the links that enable a unit.
@@ -66,7 +66,7 @@ class Change:
         os.sync()
         self._end(self._proven)
 
-    def _switch_to(self, wanted: list[ServedServer]) -> bool:
+    def _switch_to(self, wanted: list[ServedServer], accept: Accept) -> bool:
         """Start what has changed, and return whether anything has. Old servers stop first, to free ports and cores."""
         conditions = self._examine_proven()
         proven_files = [server.files(self._paths) for server in self._proven]
@@ -87,7 +87,7 @@ class Change:
             take_out_of_rotation(self._paths, server.port)
         started = {}
         for server in starting:
-            started[server.unit] = start_and_check(self._machine, server)
+            started[server.unit] = start_and_check(self._machine, server, accept)
         for server in kept:
             if conditions[server.unit] == "starting":
                 await_answer(self._machine, server)

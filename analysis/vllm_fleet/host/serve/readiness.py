@@ -1,6 +1,6 @@
 """Checks that a served server works: a new one before it enters rotation, and an old one when it comes back."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -13,8 +13,11 @@ from vllm_fleet.host.servers.supervisors import ServedUnit, first_process
 from vllm_fleet.host.system.os_interface import Machine
 from vllm_fleet.kinds import CLIENT_KINDS
 
+Accept = Callable[[str, RunningServer], None]
+"""Sends the server of that name its log's requests, and raises RunFailed unless it copes."""
 
-def start_and_check(machine: Machine, served: ServedServer) -> RunningServer:
+
+def start_and_check(machine: Machine, served: ServedServer, accept: Accept) -> RunningServer:
     unit = ServedUnit(machine, served.unit, served.container)
     server = RunningServer(machine, served.endpoint(machine), unit, served.hidden)
     try:
@@ -22,6 +25,7 @@ def start_and_check(machine: Machine, served: ServedServer) -> RunningServer:
             server.start(served.timeout)
             _require_an_answer(served, server)
             _require_key_everywhere(machine, served, server)
+            accept(served.name, server)
     except RunFailed:
         unit.stop()
         raise

@@ -1,6 +1,9 @@
 """The agent's `serve`: makes the staged servers the running ones, or puts back the last that were seen to work."""
 
+from __future__ import annotations
+
 from collections.abc import Collection
+from functools import partial
 
 from vllm_fleet.common.errors import DamagedFile, FleetError
 from vllm_fleet.common.files import read_json
@@ -8,12 +11,15 @@ from vllm_fleet.common.hostpaths import HostPaths
 from vllm_fleet.contract.failure import RunFailed
 from vllm_fleet.contract.host_commands import ServeRequest, Swapped
 from vllm_fleet.contract.plan import ServingPlan
+from vllm_fleet.contract.request_log import unproven_calls
+from vllm_fleet.host.acceptance.send_examples import Examiner
 from vllm_fleet.host.install_host_program import install
 from vllm_fleet.host.serve.apply_or_roll_back import Change
 from vllm_fleet.host.serve.lock import serving_lock
 from vllm_fleet.host.serve.pause import end_pause
 from vllm_fleet.host.serve.readiness import await_proven, explain
 from vllm_fleet.host.serve.staged_and_last_good import ServedServer, proven_servers, remaining_servers, staged_servers
+from vllm_fleet.host.servers.running_server import RunningServer
 from vllm_fleet.host.study.active import running_study
 from vllm_fleet.host.study.cancel import close_dead_study
 from vllm_fleet.host.system.os_interface import Machine
@@ -30,10 +36,12 @@ def serve(machine: Machine, request: ServeRequest) -> Swapped:
             install(machine)  # No provisioning comes before a removal, and the watchdog must read what we store.
         close_dead_study(machine)
         end_pause(paths)
-        left_alone = _left_alone(paths, request, wanted)
+        plan: ServingPlan | None = read_json(paths.serving_plan) if request["fingerprint"] else None
+        left_alone = _left_alone(paths, plan, wanted)
         change = Change(machine, proven, request["pace"], left_alone)
         try:
-            return {"changed": change.apply(wanted), "cautions": change.cautions}
+            accept = partial(_accept, machine, plan, change.cautions)
+            return {"changed": change.apply(wanted, accept), "cautions": change.cautions}
         except RunFailed as error:
             cause = explain(error)
         except OSError as error:
@@ -50,14 +58,19 @@ def serve(machine: Machine, request: ServeRequest) -> Swapped:
     raise FleetError("\n".join([cause, outcome, *change.cautions]))
 
 
-def _left_alone(paths: HostPaths, request: ServeRequest, wanted: list[ServedServer]) -> list[str]:
+def _accept(machine: Machine, plan: ServingPlan | None, cautions: list[str], name: str, server: RunningServer) -> None:
+    if not plan or name not in plan["servers"]:
+        return  # It is of the last good set, and is only started again.
+    found = Examiner(machine, plan, name).accept(server)
+    if unproven := unproven_calls(found):
+        cautions.append(f"{name} {unproven}.")
+
+
+def _left_alone(paths: HostPaths, plan: ServingPlan | None, wanted: list[ServedServer]) -> list[str]:
     """The units that a filter leaves out. After a pause or an unfinished change, all must come back."""
     if paths.changing.exists():
         return []
-    named: Collection[str] = []
-    if request["fingerprint"]:
-        plan: ServingPlan = read_json(paths.serving_plan)
-        named = plan["units"]
+    named: Collection[str] = plan["units"] if plan else []
     return [server.unit for server in wanted if server.name not in named]
 
 

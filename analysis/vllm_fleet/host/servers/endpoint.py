@@ -39,8 +39,13 @@ class Endpoint:
         status, text = self.request("/health", timeout=2)
         return status == 200 or text == DRAINING
 
-    def request(self, path: str, body: object = None, *, timeout: float, copy: int | None = None) -> tuple[int, str]:
-        """The status and text of the reply; status 0 if there was none. No proxy or redirect gets the key."""
+    def request(
+        self, path: str, body: object = None, *, timeout: float, copy: int | None = None, most_bytes: int | None = None
+    ) -> tuple[int, str]:
+        """The status and text of the reply; status 0 if there was none. No proxy or redirect gets the key.
+
+        After `most_bytes` it hangs up, which ends the request.
+        """
         parts = urlsplit(self.url)
         headers = {"Content-Type": "application/json"}
         if self.key:
@@ -51,8 +56,8 @@ class Endpoint:
             with closing(self._connection(timeout)) as connection:
                 payload = None if body is None else json.dumps(body)
                 connection.request("POST" if payload else "GET", parts.path + path, payload, headers)
-                reply = connection.getresponse()
-                return reply.status, reply.read().decode(errors="replace")
+                with connection.getresponse() as reply:
+                    return reply.status, reply.read(most_bytes).decode(errors="replace")
         except (OSError, ValueError, http.client.HTTPException) as error:
             return 0, hide(str(error), [self.key or ""])
 

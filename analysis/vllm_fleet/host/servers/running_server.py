@@ -34,6 +34,7 @@ class RunningServer:
         self.pid: int | None = None
         self.startup_seconds: float | None = None
         self.template_tokens = 0
+        self.has_read_examples = False
         self.warm_for: set[Step] = set()
         self._hidden = [*hidden, endpoint.key or ""]
         self._essential: list[int] = []
@@ -66,10 +67,15 @@ class RunningServer:
         self.template_tokens = kind.first_request(self, model, needs_chat, timeout)
         self.startup_seconds = round(self._clock.monotonic() - self._began, 2) if self.supervisor else None
 
-    def post(self, path: str, body: Mapping[str, object], timeout: float) -> tuple[int, str]:
-        status, text = self.endpoint.request(path, body, timeout=timeout)
+    def post(
+        self, path: str, body: Mapping[str, object], timeout: float, most_bytes: int | None = None
+    ) -> tuple[int, str]:
+        status, text = self.endpoint.request(path, body, timeout=timeout, most_bytes=most_bytes)
         self.require_alive()
-        return status, text if status == 200 else hide(text, self._hidden)
+        return status, text if status == 200 else self.without_secrets(text)
+
+    def without_secrets(self, text: str) -> str:
+        return hide(text, self._hidden)
 
     def require_alive(self) -> None:
         if not self.supervisor or all(map(self._proc.is_running, self._essential)):

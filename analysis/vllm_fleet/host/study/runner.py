@@ -15,7 +15,7 @@ from vllm_fleet.common.files import write_json
 from vllm_fleet.common.run_folders import RESULT_FILE
 from vllm_fleet.contract.failure import RunFailed, last_lines
 from vllm_fleet.contract.formats import ACTIVE_STUDY_FORMAT
-from vllm_fleet.contract.invalid_run_reasons import Code
+from vllm_fleet.contract.invalid_run_reasons import Code, fails_acceptance
 from vllm_fleet.contract.progress import ActiveStudy
 from vllm_fleet.contract.run_record import Record, Status, is_sound
 from vllm_fleet.contract.starts import Step, step_of
@@ -64,6 +64,7 @@ class StudyLoop:
         self.bench = Bench(machine, self.plan, self.records)
         self.problems: list[str] = []
         self._failed_starts: Counter[str] = Counter()
+        self._not_accepted: set[str] = set()
         self._pace = active["pace"]
         self._must_pause = plan["pause_serving"]
         self._announced: tuple[int, Step] | None = None
@@ -107,7 +108,7 @@ class StudyLoop:
         attempts = self.plan["attempts"]
         tried = sum(record["key"] == run.key and record["launch"] == self.launch for record in self.records)
         for _ in range(attempts - tried):
-            if self._failed_starts[name] >= attempts:
+            if self._failed_starts[name] >= attempts or name in self._not_accepted:
                 break
             if not self._wait_for_disk():
                 self.problems.append(f"The study stopped early. {_DISK_FULL['cause']} {_DISK_FULL['remedy']}")
@@ -116,7 +117,9 @@ class StudyLoop:
             if is_sound(self._attempt(run)):
                 break
             self.bench.servers.stop(name)
-            if self._failed_starts[name] == attempts:
+            if any(map(fails_acceptance, self.records[-1]["reason_codes"])):
+                self._not_accepted.add(name)
+            elif self._failed_starts[name] == attempts:
                 self.problems.append(
                     f"{name} failed to start {attempts} times in a row, so its other runs were left out."
                 )

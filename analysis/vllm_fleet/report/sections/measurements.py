@@ -10,7 +10,7 @@ from vllm_fleet.kinds import KINDS
 from vllm_fleet.report.findings import Findings
 from vllm_fleet.report.page import Block, Cell, Heading, Paragraph, Row, Table
 from vllm_fleet.report.text.formatting import first_few, mark_suspect, number, percent, plural
-from vllm_fleet.report.text.requests import row_counts
+from vllm_fleet.report.text.requests import profile_of, row_counts
 from vllm_fleet.report.text.servers import own_settings_words
 from vllm_fleet.report.text.workloads import workload_words
 from vllm_fleet.results.measurement import Load, MeasuredHost
@@ -73,7 +73,9 @@ def describe_workload(group: Group) -> Paragraph:
     models = first_few((series.example.model or "unknown" for series in group.series), 6)
     model = f"{models} ({precisions})" if precisions else models
     sentences = [f"The model is {model}.", f"The requests are {workload_words(group)}.", group.kind.remark]
-    if rows := row_counts(group):
+    if profile_of(group):
+        sentences.append("They are a sample of this traffic.")
+    elif rows := row_counts(group):
         sentences.append(f"They come from the first {plural(rows['read'], 'row')} of their file.")
     return Paragraph(" ".join(filter(None, sentences)))
 

@@ -62,7 +62,7 @@ class Remedies:
         commands = self._commands
         match remedy:
             case Remedy.EQUAL_LENGTHS:
-                return f"set natural_stop to false in the workload, then {commands.again()}"
+                return f"set output_tokens in the workload, and natural_stop to false, then {commands.again()}"
             case Remedy.REPEATS:
                 return commands.with_repeats(_repeats_of(reasons))
             case Remedy.MORE_LOADS | Remedy.SAME_LOADS:

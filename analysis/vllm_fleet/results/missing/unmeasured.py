@@ -13,7 +13,7 @@ class Unmeasured(Planned, frozen=True):
     why: str
     study: str | None = None
     host: str | None = None
-    cannot_work: bool = False  # Sizing refused it, so it would win no ranking.
+    cannot_work: bool = False  # Sizing or acceptance refused it, so it would win no ranking.
     is_single_run: bool = False  # One lost repeat, attempt or result. That could change a verdict, but bars no ranking.
 
     def __str__(self) -> str:
@@ -44,8 +44,17 @@ def _lacking_on_host(study: HostStudy, runs: Sequence[Run]) -> Iterator[Unmeasur
         labels = skipped.model_dump(exclude={"reasons"})
         yield Unmeasured(why=why, study=study.study, host=name, cannot_work=True, **labels)
     by_key = group_by(runs, lambda run: run.key)
+    refused = set()
+    for each in study.planned:
+        if any(run.not_accepted and not run.retried for run in by_key.get(each.key, [])):
+            refused.add(each.server)
     for repeats in group_by(study.planned, lambda each: (each.server, each.workload, each.load)).values():
-        yield from _lacking_at_point(study, repeats, by_key)
+        if repeats[0].server in refused:
+            why = "it does not cope with the log's requests"
+            labels = dict(repeats[0]) | {"workload": None, "load": None, "key": None}
+            yield Unmeasured(why=why, study=study.study, host=name, cannot_work=True, **labels)
+        else:
+            yield from _lacking_at_point(study, repeats, by_key)
     for each in study.planned:
         attempts = by_key.get(each.key, [])
         numbers = {run.attempt for run in attempts if run.attempt}

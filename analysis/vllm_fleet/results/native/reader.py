@@ -12,7 +12,7 @@ from pydantic_core import from_json, to_json
 from vllm_fleet.common.run_folders import RESULT_FILE
 from vllm_fleet.common.secrets import conceal_variables, hide, secrets_in_variables
 from vllm_fleet.common.untrusted_values import number, text
-from vllm_fleet.contract.invalid_run_reasons import Code, Effect, describe, effect_of
+from vllm_fleet.contract.invalid_run_reasons import Code, Effect, describe, effect_of, fails_acceptance
 from vllm_fleet.contract.metrics import CACHE_HIT_RATE, metric_named
 from vllm_fleet.contract.run_record import HostRecord, Record
 from vllm_fleet.kinds import KINDS
@@ -90,12 +90,17 @@ def read_run(path: Path, document: object, present_names: Mapping[str, str]) -> 
         fingerprint=server["fingerprint"],
         given_settings=given_settings(settings, server["reasons"]),
         quantization=quantization_of(server["settings"]["extra_args"]) if server["settings"] else None,
-        rows=record["sent"]["rows"] if "sent" in record else None,
+        acceptance=record.get("acceptance"),
+        not_accepted=any(map(fails_acceptance, record["reason_codes"])),
         ceiling=record.get("ceiling"),
         worker_utilisation=record["evidence"].get("worker_utilisation"),
         disturbed=any(reason["code"] in _BUSY_HOST for reason in record["reason_codes"]),
         outside_cause=Effect.OUTSIDE in effects and Effect.SERVER not in effects,
     )
+    if sent := record.get("sent"):
+        run.rows = sent["rows"]
+        run.profile = sent.get("profile")
+        run.learnt = sent.get("learnt")
     if failure := record["failure"]:
         run.status = "invalid"
         run.remedy = failure["remedy"]

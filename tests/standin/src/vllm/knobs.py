@@ -18,6 +18,8 @@ class Knobs:
     ignore_salt: int = 0
     ignore_binding: int = 0
     ignore_middleware: int = 0
+    break_calls: int = 0  # leave tool calls in the text
+    break_schemas: int = 0  # answer {} to any schema
     damage: float = 0.0  # taken off every prompt token's log-probability; noise in an embedding
     cut_at: int = 0  # read only this many tokens of a text to embed or rerank
     template_tokens: int = 0  # added to what /tokenize counts

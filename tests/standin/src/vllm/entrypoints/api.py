@@ -7,9 +7,11 @@ import os
 import random
 import zlib
 from http.server import BaseHTTPRequestHandler
+from pathlib import Path
 
 from vllm import __version__
 from vllm.engine import Request, is_nth
+from vllm.entrypoints.shaped_replies import offers_tools, shaped_message
 
 _ROUTES = {
     "LlamaForCausalLM": ("/v1/chat/completions", "/v1/completions"),
@@ -27,12 +29,18 @@ def _vector(text, damage):
     return vector
 
 
-def _prompt_tokens(body):
+def _shows_tools(model):
+    return "tools" in json.loads(Path(model, "tokenizer_config.json").read_text()).get("chat_template", "")
+
+
+def _prompt_tokens(body, model):
     if "messages" not in body:
         return body["prompt"].split()
     tokens = []
+    if body.get("tools") and _shows_tools(model):
+        tokens = ["<tool_call>", *(tool["function"]["name"] for tool in body["tools"])]
     for message in body["messages"]:
-        content = message["content"]
+        content = message.get("content") or ""
         text = content if isinstance(content, str) else " ".join(part["text"] for part in content)
         tokens += [f"<{message['role']}>", *text.split(), "</s>"]
     return [*tokens, "<assistant>"]
@@ -114,16 +122,18 @@ class Handler(BaseHTTPRequestHandler):
         if reply := self._early_reply():
             return self._reply(*reply)
         if self.path == "/tokenize":
-            return self._reply(200, {"count": len(_prompt_tokens(body)) + knobs.template_tokens})
+            return self._reply(200, {"count": len(_prompt_tokens(body, args.model)) + knobs.template_tokens})
         if self.path not in _ROUTES[args.architecture]:
             return self._refuse(404, "Not Found")
-        if body.get("model", args.served_model_name) != args.served_model_name:
+        if body.get("model", args.served_model_name) not in args.names:
             return self._refuse(404, f"The model `{body['model']}` does not exist.")
         if args.architecture.startswith("Bert"):
             return self._pool(body)
         if isinstance(body.get("prompt"), list):
             return self._batch(body)
-        prompt = _prompt_tokens(body)
+        if offers_tools(body) and not args.enable_auto_tool_choice:
+            return self._refuse(400, '"auto" tool choice requires --enable-auto-tool-choice and --tool-call-parser')
+        prompt = _prompt_tokens(body, args.model)
         limit = body.get("max_completion_tokens") or body.get("max_tokens") or 16
         if len(prompt) + limit > args.max_model_len:
             return self._refuse(400, f"This model's maximum context length is {args.max_model_len} tokens.")
@@ -169,8 +179,13 @@ class Handler(BaseHTTPRequestHandler):
         return self._reply(200, answer | {"results": sorted(results, key=lambda each: -each["relevance_score"])})
 
     def _answer(self, request, body):
+        shaped = shaped_message(body, self.server.args, self.server.engine.knobs)
+
         def choice(key, text, finish_reason):
-            content = {key: {"role": "assistant", "content": text}} if "messages" in body else {"text": text}
+            message = {"content": text}
+            if shaped:  # It comes whole, with the last token.
+                message = shaped if finish_reason else {}
+            content = {key: {"role": "assistant", **message}} if "messages" in body else {"text": text}
             return {"index": 0, **content, "finish_reason": finish_reason}
 
         def send(event):

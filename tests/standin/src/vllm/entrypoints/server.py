@@ -32,7 +32,9 @@ def parse(argv):
     parser = Parser("vllm serve")
     parser.add_argument("model")
     parser.add_argument("--middleware", action="append", default=[])
-    parser.add_argument("--served-model-name")
+    parser.add_argument("--served-model-name", nargs="+", dest="names")
+    parser.add_argument("--enable-auto-tool-choice", action="store_true")
+    parser.add_argument("--tool-call-parser")
     parser.add_argument("--host", default="127.0.0.1")
     parser.add_argument("--port", type=int, default=8000)
     parser.add_argument("--max-model-len", type=int, default=4096)
@@ -40,7 +42,8 @@ def parse(argv):
     parser.add_argument("--data-parallel-size", "-dp", type=int, default=1)
     parser.add_argument("--enable-prefix-caching", action=argparse.BooleanOptionalAction, default=True)
     args = parser.read(argv)
-    args.served_model_name = args.served_model_name or args.model
+    args.names = args.names or [args.model]
+    args.served_model_name = args.names[0]
     return args
 
 

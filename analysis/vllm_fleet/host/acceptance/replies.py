@@ -1,0 +1,55 @@
+"""A reply of OpenAI's chat or completions endpoint, whether it came whole or as a stream."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from vllm_fleet.common.untrusted_values import dig, json_object
+
+
+@dataclass
+class Call:
+    name: str = ""
+    arguments: str = ""
+
+
+@dataclass
+class Reply:
+    """The first choice."""
+
+    content: str = ""
+    reasoning: str = ""
+    calls: dict[object, Call] = field(default_factory=dict)  # By index.
+    finish_reason: str | None = None
+    error: str | None = None  # A stream that has begun can report one only like this.
+
+    @property
+    def is_cut_short(self) -> bool:
+        return self.finish_reason in (None, "length")
+
+
+def read_reply(text: str) -> Reply | None:
+    """Returns None if the text is no such reply. A stream may break off at any byte."""
+    whole = json_object(text)
+    events = [whole] if whole else [json_object(line[5:]) for line in text.split("\n") if line.startswith("data:")]
+    reply = None
+    for event in filter(None, events):
+        if event.get("error"):
+            return Reply(error=str(dig(event, "error", "message") or event["error"]))
+        choices = event.get("choices")
+        for choice in choices if isinstance(choices, list) else []:
+            if isinstance(choice, dict) and not choice.get("index"):
+                reply = reply or Reply()
+                _add(reply, choice.get("message") or choice.get("delta") or {"content": choice.get("text")})
+                reply.finish_reason = choice.get("finish_reason") or reply.finish_reason
+    return reply
+
+
+def _add(reply: Reply, part: object) -> None:
+    reply.content += str(dig(part, "content") or "")
+    reply.reasoning += str(dig(part, "reasoning") or dig(part, "reasoning_content") or "")
+    for place, piece in enumerate(dig(part, "tool_calls") or []):
+        index = dig(piece, "index")
+        call = reply.calls.setdefault(place if index is None else index, Call())
+        call.name += str(dig(piece, "function", "name") or "")
+        call.arguments += str(dig(piece, "function", "arguments") or "")

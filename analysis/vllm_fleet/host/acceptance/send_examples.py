@@ -1,0 +1,171 @@
+"""Sends a log's examples to a server as they were written, streamed and not, and judges the replies."""
+
+from __future__ import annotations
+
+import json
+import subprocess
+from pathlib import Path
+
+from vllm_fleet.common.files import read_json
+from vllm_fleet.common.hashing import digest
+from vllm_fleet.common.untrusted_values import count, dig, json_object
+from vllm_fleet.contract.failure import RunFailed, last_lines
+from vllm_fleet.contract.invalid_run_reasons import Code, fails_acceptance
+from vllm_fleet.contract.plan import NamedServer, ServingPlan, StudyPlan
+from vllm_fleet.contract.request_log import Acceptance, Example
+from vllm_fleet.host.acceptance.faults import Body, call_fault, format_fault, is_all_thought, offers_tools
+from vllm_fleet.host.acceptance.replies import Reply, read_reply
+from vllm_fleet.host.acceptance.server_words import without_users_text
+from vllm_fleet.host.in_build import client_command
+from vllm_fleet.host.servers.running_server import RunningServer
+from vllm_fleet.host.system import children
+from vllm_fleet.host.system.os_interface import Machine
+from vllm_fleet.upstream.refusals import remedy_for_refusal
+
+# No reply is awaited beyond this. A stream is closed there, and a whole reply gets it as its cap.
+_LONGEST_REPLY = 512
+_BYTES_A_STREAMED_TOKEN = 300
+_CAPS = ("max_completion_tokens", "max_tokens")
+_SCHEMA_SECONDS = 60
+_OTHER_TOOL_PARSER = "Set fleet_tool_parser to the one that the model's card gives, or take another model or build."
+_OTHER_FORMAT = (
+    "Ask for it with response_format. If the request does, check fleet_reasoning_parser, or take another build."
+)
+
+
+class Examiner:
+    """Puts its log's requests to one of a plan's servers."""
+
+    def __init__(self, machine: Machine, plan: StudyPlan | ServingPlan, name: str) -> None:
+        self._machine = machine
+        self._plan = plan
+        self._planned: NamedServer = plan["servers"][name]
+        self._served_name = plan["models"][self._planned["model"]]["served_name"]
+        self._timeout = plan["timeouts"]["stall"]
+
+    @property
+    def examples_hash(self) -> str | None:
+        """None if the server has no examples. Their folders are named by their content."""
+        folders = [Path(path).parent.name for path in self._planned.get("examples", [])]
+        return digest([folders, self._planned.get("other_names", [])]) if folders else None
+
+    def accept(self, server: RunningServer) -> Acceptance:
+        """Raises RunFailed unless the server copes with every example."""
+        found: Acceptance = {
+            "examples": self.examples_hash or "",
+            "requests": 0,
+            "calls_expected": 0,
+            "calls_parsed": 0,
+        }
+        for path in self._planned.get("examples", []):
+            examples: list[Example] = read_json(Path(path))
+            server.has_read_examples = True
+            for example in examples:
+                for body in _manners(example["path"], self.addressed(example["body"])):
+                    reply = self._reply_within_two_tries(server, example, body)
+                    found["requests"] += 1
+                    found["calls_expected"] += example["expects_a_call"]
+                    found["calls_parsed"] += bool(reply.calls)
+                if offers_tools(example["body"]):
+                    self._require_tools_shown(server, example["body"])
+        return found
+
+    def addressed(self, body: Body) -> dict[str, object]:
+        """Returns the request under its own name, or under the server's if it has none or the user chose another."""
+        if body.get("model") in self._planned.get("other_names", []):
+            return dict(body)
+        return {**body, "model": self._served_name}
+
+    def refusal(self, shape: str, body: Body, status: int, text: str) -> RunFailed:
+        words = without_users_text(text, body)
+        asked = f"{shape}, {_manner(body)}"
+        reason = Code.EXAMPLE_REFUSED.reason(asked=asked, status=status or "no reply", reply=words)
+        return RunFailed(reason, remedy_for_refusal(status, text))
+
+    def _reply_within_two_tries(self, server: RunningServer, example: Example, body: Body) -> Reply:
+        """A sampled reply can go wrong by chance, and that alone must not roll back a sound server."""
+        try:
+            return self._sound_reply(server, example, body)
+        except RunFailed as error:
+            if not fails_acceptance(error.failure):
+                raise
+        return self._sound_reply(server, example, body)
+
+    def _sound_reply(self, server: RunningServer, example: Example, body: Body) -> Reply:
+        most_bytes = _LONGEST_REPLY * _BYTES_A_STREAMED_TOKEN if body.get("stream") else None
+        status, text = server.post(example["path"], body, self._timeout, most_bytes)
+        if status != 200:
+            raise self.refusal(example["shape"], body, status, text)
+        if not example["path"].endswith("completions"):
+            return Reply()
+        asked = f"{example['shape']}, {_manner(body)}"
+        reply = read_reply(text)
+        if reply is None:
+            raise RunFailed(
+                Code.REPLY_UNUSABLE.reason(asked=asked, fault="is not in OpenAI's format"), "Check fleet_url."
+            )
+        if reply.error:
+            raise self.refusal(example["shape"], body, status, server.without_secrets(reply.error))
+        if is_all_thought(reply):
+            reason = Code.REPLY_UNUSABLE.reason(asked=asked, fault="is all reasoning, and has no content")
+            raise RunFailed(reason, "Set fleet_reasoning_parser to the one that the model's card gives, or to none.")
+        if fault := call_fault(body, reply):
+            raise RunFailed(Code.CALL_NOT_PARSED.reason(asked=asked, fault=fault), _OTHER_TOOL_PARSER)
+        if fault := format_fault(body, reply, self._broken_rule):
+            raise RunFailed(Code.FORMAT_BROKEN.reason(asked=asked, fault=fault), _OTHER_FORMAT)
+        return reply
+
+    def _require_tools_shown(self, server: RunningServer, body: Body) -> None:
+        """A template that ignores tools makes as many tokens without them, and the server would say nothing."""
+        counts = []
+        for keys in (("messages", "chat_template_kwargs", "tools"), ("messages", "chat_template_kwargs")):
+            asked = {"model": self._served_name, **{key: body[key] for key in keys if key in body}}
+            counts.append(dig(json_object(server.post("/tokenize", asked, self._timeout)[1]), "count"))
+        if counts[0] and counts[0] == counts[1]:
+            remedy = "Take another model, or give it a template that does with --chat-template in fleet_extra_args."
+            raise RunFailed(Code.TOOLS_DROPPED.reason(), remedy)
+
+    def _broken_rule(self, schema: object, value: object) -> str | None:
+        with children.start(
+            self._machine,
+            client_command(self._machine.paths, self._plan, "schema"),
+            env={},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            user=self._plan["user"],
+        ) as checker:
+            try:
+                answer, errors = checker.communicate(json.dumps([schema, value]).encode(), _SCHEMA_SECONDS)
+            except subprocess.TimeoutExpired:
+                answer, errors = b"", b"it took too long"
+            finally:
+                children.end(self._machine, checker.pid, grace_seconds=0)
+        if not answer:
+            cause = "".join(last_lines(errors.decode(errors="replace"), 1)).partition(":")[0]
+            reason = Code.AGENT_ERROR.reason(error=f"a reply could not be checked against its schema ({cause}).")
+            raise RunFailed(reason, "Check that the client's build has the package jsonschema.")
+        rule: str | None = json.loads(answer)
+        return rule
+
+
+def as_whole(body: Body, most_tokens: int) -> dict[str, object]:
+    """Returns the request for a reply that is not streamed, and has at most so many tokens."""
+    whole = {**body, "stream": False}
+    whole.pop("stream_options", None)  # vLLM refuses them without a stream.
+    caps = [count(body.get(key)) for key in _CAPS if key in body]
+    if not caps or not all(cap and cap <= most_tokens for cap in caps):
+        for key in (*_CAPS, "min_tokens"):
+            whole.pop(key, None)
+        whole["max_tokens"] = most_tokens
+    return whole
+
+
+def _manners(path: str, body: Body) -> list[Body]:
+    if not path.endswith("completions"):
+        return [body]
+    return [{**body, "stream": True}, as_whole(body, _LONGEST_REPLY)]
+
+
+def _manner(body: Body) -> str:
+    return "streamed" if body.get("stream") else "not streamed"

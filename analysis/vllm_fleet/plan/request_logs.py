@@ -1,0 +1,101 @@
+"""A workload's request log as the controller has read it. Each content is read once, and the result is cached."""
+
+import json
+from dataclasses import asdict, dataclass
+from functools import lru_cache
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from vllm_fleet.common.errors import FleetError
+from vllm_fleet.common.files import read_json, write_atomically, write_json
+from vllm_fleet.common.hashing import digest
+from vllm_fleet.common.host_program_zip import release_mark
+from vllm_fleet.common.secrets import conceal_url
+from vllm_fleet.contract.model_tasks import ModelTask
+from vllm_fleet.contract.request_log import ReplySource
+from vllm_fleet.plan.parquet_to_json_lines import parquet_rows
+from vllm_fleet.plan.transfers import checked_sha256
+from vllm_fleet.prompts.row_files import is_parquet, kind_of_file, read_rows
+from vllm_fleet.request_log.summary import LogSummary, Wanted
+from vllm_fleet.study.controller_cache import cache_folder, locked
+from vllm_fleet.study.controller_files import controller_file
+from vllm_fleet.study.schema import Study
+from vllm_fleet.study.types import is_url
+from vllm_fleet.study.workloads import Workload
+
+_SUMMARY = "summary.json"
+_REFUSAL = "refusal.txt"
+# Hosts keep files with such names private.
+SAMPLE_FILE = "dataset.sample.jsonl"
+EXAMPLES_FILE = "dataset.examples.json"
+
+
+@dataclass(frozen=True)
+class StoredLog:
+    summary: LogSummary
+    sample: Path
+    examples: Path | None
+
+
+def downloaded_copy(study: Study, workload: Workload) -> Path:
+    """Where the controller keeps a log that is at a URL."""
+    name = f"log{kind_of_file(urlsplit(workload.source or '').path)}"
+    return cache_folder(study) / "logs" / digest([workload.source, workload.sha256]) / name
+
+
+def stored_log(study: Study, name: str) -> StoredLog:
+    """Raises FleetError if the workload's file cannot be read, or is no request log."""
+    workload = study.workloads[name]
+    assert workload.source
+    variable = f"fleet_workloads.{name}.source"
+    origin = conceal_url(workload.source)
+    path = downloaded_copy(study, workload) if is_url(workload.source) else controller_file(workload.source, variable)
+    if not path.exists():
+        raise FleetError(f"{variable}: {origin} has not been downloaded. Run the same command again.")
+    wanted = _wanted(workload)
+    stamp = path.stat()
+    content = _checked_once(path, workload.sha256, variable, (stamp.st_ino, stamp.st_size, stamp.st_ctime_ns))
+    key = digest([content, origin, repr(wanted), release_mark().decode()])
+    with locked(cache_folder(study) / "logs" / key) as folder:
+        if not ((folder / _SUMMARY).exists() or (folder / _REFUSAL).exists()):
+            _read_into(folder, path, origin, wanted)
+        if (folder / _REFUSAL).exists():
+            raise FleetError(f"{variable}: {(folder / _REFUSAL).read_text(encoding='utf-8')}")
+        examples = folder / EXAMPLES_FILE
+        summary = LogSummary(**read_json(folder / _SUMMARY))
+        return StoredLog(summary, folder / SAMPLE_FILE, examples if examples.exists() else None)
+
+
+def _wanted(workload: Workload) -> Wanted:
+    task = workload.rules.task
+    requests = workload.subset_size or workload.most_prompts
+    if task is ModelTask.EMBED:  # Its rows are regrouped into batches.
+        requests *= workload.batch_size or 1
+    every_reply: ReplySource | None = None
+    if not workload.has_own_replies:
+        every_reply = "workload"
+    elif workload.natural_stop:
+        every_reply = "natural"
+    token_range = workload.token_range if "prompt_tokens" in workload.model_fields_set else None
+    return Wanted(task, requests, token_range, every_reply, workload.seed)
+
+
+@lru_cache(maxsize=64)
+def _checked_once(path: Path, expected: str | None, variable: str, stamp: tuple[int, int, int]) -> str:
+    """`stamp` changes when the file does."""
+    return checked_sha256(path, expected, variable)
+
+
+def _read_into(folder: Path, path: Path, origin: str, wanted: Wanted) -> None:
+    from vllm_fleet.request_log.reader import read_log  # Late, because most tasks find the log read.
+
+    rows = parquet_rows(path) if is_parquet(path) else read_rows(path)
+    try:
+        reading = read_log(origin, rows, wanted)
+    except FleetError as error:  # Kept, or each host's task would read all of a large file to learn it.
+        write_atomically(folder / _REFUSAL, str(error).replace(str(path), origin).encode(errors="replace"))
+        return
+    write_atomically(folder / SAMPLE_FILE, reading.sample.as_bytes())
+    if reading.examples:
+        write_atomically(folder / EXAMPLES_FILE, json.dumps(reading.examples).encode())
+    write_json(folder / _SUMMARY, asdict(reading.summary))

@@ -1,0 +1,64 @@
+"""The one type of a request to a text generator, whatever layout its row had."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from vllm_fleet.prompts.token_estimates import estimate_tokens
+
+Message = dict[str, Any]
+"""As OpenAI's chat endpoint takes it."""
+
+LONGEST_UNCAPPED_REPLY = 2048  # For a row without max_tokens, so that a model that loops still ends.
+_TOKENS_AROUND_A_MESSAGE = 4
+
+
+@dataclass(frozen=True)
+class Request:
+    messages: list[Message]  # Up to the reply. A trace has none.
+    tools: list[Message] = field(default_factory=list)
+    template_options: dict[str, object] = field(default_factory=dict)
+    is_completion: bool = False  # Its one text goes in no chat template.
+    body: dict[str, Any] = field(default_factory=dict)  # As a client sends it to vLLM.
+    cap: int | None = None  # Its max_tokens, which is no length.
+    reply: str = ""
+    calls_a_tool: bool = False  # Its logged reply does.
+    # As the row states them.
+    prompt_tokens: int | None = None
+    reply_tokens: int | None = None
+    prefix_hashes: list[str] = field(default_factory=list)  # Of a trace's blocks of tokens.
+    alterations: tuple[str, ...] = ()  # What cannot be measured as it was written.
+
+    @property
+    def is_trace(self) -> bool:
+        return not self.messages
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether it is only a user's message."""
+        is_plain = not (self.tools or self.template_options or self.is_completion)
+        return is_plain and [set(message) for message in self.messages] == [{"role", "content"}]
+
+    @property
+    def has_reply_length(self) -> bool:
+        return bool(self.reply_tokens or self.reply)
+
+    @property
+    def last_text(self) -> str:
+        return str(self.messages[-1]["content"])
+
+    def as_chat(self) -> dict[str, object]:
+        """Returns the keys of a chat request that decide its tokens."""
+        keys = {"messages": self.messages, "tools": self.tools, "chat_template_kwargs": self.template_options}
+        return {name: value for name, value in keys.items() if value}
+
+    def estimated_prompt_tokens(self) -> int:
+        if self.is_trace:
+            return self.prompt_tokens or 0
+        texts = [message["content"] for message in self.messages]
+        for listed in (self.tools, *(message.get("tool_calls") for message in self.messages)):
+            if listed:
+                texts.append(json.dumps(listed, ensure_ascii=False))
+        return estimate_tokens("".join(texts)) + _TOKENS_AROUND_A_MESSAGE * len(self.messages)

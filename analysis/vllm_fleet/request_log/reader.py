@@ -1,0 +1,105 @@
+"""Reads a log once, from its first row to its last, in bounded memory."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from vllm_fleet.common.errors import FleetError
+from vllm_fleet.contract.model_tasks import ModelTask
+from vllm_fleet.contract.request_log import Example
+from vllm_fleet.kinds.online import TEMPLATE_TOKENS
+from vllm_fleet.prompts.request import Request
+from vllm_fleet.prompts.row_tally import RowTally
+from vllm_fleet.prompts.row_values import LeftOut
+from vllm_fleet.prompts.rows import Row
+from vllm_fleet.prompts.sample_file import AnyRequest, Sample
+from vllm_fleet.request_log.entries import ESTIMATE_FACTOR, Entry, read_entry
+from vllm_fleet.request_log.examples import ExamplePicker
+from vllm_fleet.request_log.profile import Profiler
+from vllm_fleet.request_log.sampling import Reservoir, with_repeats
+from vllm_fleet.request_log.summary import ESTIMATE_MARGIN, RESERVOIR, SHARE_THAT_MUST_FIT, LogSummary, Wanted
+from vllm_fleet.request_log.times import has_a_time_key
+
+MAX_ROWS = 10_000_000
+_UNREAD_TIME = "have a time that is not ISO 8601 or Unix time, so it is in no rate"
+
+
+@dataclass(frozen=True)
+class Reading:
+    summary: LogSummary
+    sample: Sample
+    examples: list[Example]
+
+
+def read_log(name: str, rows: Iterable[object], wanted: Wanted) -> Reading:
+    """`name` is the file's, for errors."""
+    tally = RowTally()
+    profiler = Profiler()
+    reservoir = Reservoir(wanted.seed, max(RESERVOIR, 2 * wanted.sample_size), least=wanted.requests)
+    picker = ExamplePicker()
+    for entry, alterations in tally.usable(rows, lambda row: _wanted_entry(row, wanted)):
+        if tally.read > MAX_ROWS:
+            raise FleetError(f"{name}: has more than the limit of {MAX_ROWS:,} rows. Give its busiest day or hour.")
+        if alterations:
+            tally.altered.update(alterations)
+        profiler.add(entry)
+        reservoir.add(entry)
+        picker.add(entry)
+    if misread := tally.why_misread():
+        raise FleetError(f"{name}: {misread}")
+    if not profiler.requests:
+        raise FleetError(f"{name}: {tally.why_too_few(0, wanted.requests)}")
+
+    profile = profiler.profile(wanted.every_reply)
+    drawn = reservoir.in_even_order()
+    by_context = sorted(drawn, key=lambda each: each.context_tokens)
+    long = by_context[math.ceil(SHARE_THAT_MUST_FIT * len(drawn)) - 1].entry
+    sample = [each.entry for each in drawn[: wanted.sample_size]]
+    if profile["requests"] > wanted.requests:
+        repeated = profiler.repeated([each.fingerprint for each in sample if each.fingerprint is not None])
+        sample = with_repeats(sample, repeated, profile["repeats"] / profile["requests"])
+    summary = LogSummary(
+        profile,
+        tally.counts(),
+        thinks_in_replies=profiler.thinks_in_replies,
+        longest_sampled=max(map(_sent_tokens, sample[: wanted.requests])),
+        longest_context=profiler.longest_context,
+        least_context=_least_context(long),
+        likely_context=round(ESTIMATE_MARGIN * long.context_tokens),
+    )
+    requests = [_needed_on_a_host(each.request) for each in sample]
+    is_mere_prompts = wanted.task is ModelTask.GENERATE and profiler.is_prompt_list
+    examples = [] if is_mere_prompts else picker.examples(long.context_tokens)
+    return Reading(summary, Sample(requests, _needed_on_a_host(long.request)), examples)
+
+
+def _wanted_entry(row: Row, wanted: Wanted) -> tuple[Entry, tuple[str, ...]]:
+    entry = read_entry(row, wanted.task)
+    if wanted.token_range and isinstance(entry.request, Request):
+        least, most = wanted.token_range
+        factor = 1 if entry.request.is_trace else ESTIMATE_FACTOR
+        slack = 0 if entry.request.is_trace else TEMPLATE_TOKENS
+        if entry.prompt_tokens * factor + slack < least or entry.prompt_tokens > most * factor + slack:
+            raise LeftOut(f"are outside the workload's prompt_tokens of {least}-{most}")
+    if entry.time is None and has_a_time_key(row):
+        return entry, (*entry.request.alterations, _UNREAD_TIME)
+    return entry, entry.request.alterations
+
+
+def _sent_tokens(entry: Entry) -> int:
+    if isinstance(entry.request, Request):
+        return entry.prompt_tokens + (entry.reply_tokens or entry.cap or 0)
+    return entry.prompt_tokens // len(entry.request.texts)
+
+
+def _least_context(entry: Entry) -> int:
+    if isinstance(entry.request, Request) and entry.request.is_trace:
+        return entry.context_tokens
+    return int(entry.prompt_tokens / ESTIMATE_FACTOR) + (entry.cap or 0)
+
+
+def _needed_on_a_host(request: AnyRequest) -> AnyRequest:
+    if not isinstance(request, Request):
+        return replace(request, alterations=(), settings={})
+    reply = "" if request.reply_tokens else request.reply
+    return replace(request, alterations=(), reply=reply, body={} if request.has_reply_length else request.body)

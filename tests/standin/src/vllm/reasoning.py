@@ -1,0 +1,4 @@
+class ReasoningParserManager:
+    @staticmethod
+    def list_registered():
+        return ["deepseek_r1", "qwen3"]

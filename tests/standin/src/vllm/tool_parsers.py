@@ -1,0 +1,4 @@
+class ToolParserManager:
+    @staticmethod
+    def list_registered():
+        return ["hermes", "mistral", "qwen3_xml"]
