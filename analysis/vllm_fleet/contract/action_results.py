@@ -146,6 +146,7 @@ class Failure(TypedDict):
 class ServedListing(TypedDict):
     name: str
     model: str
+    other_names: list[str]
     url: str
     listen: str
     port: int

@@ -81,7 +81,9 @@ class Model(Strict):
         None, description="Models of one family share a subset and are compared by precision. Defaults to the name."
     )
     precision: Name | None = Field(None, description="The checkpoint's precision; by default read from its config.")
-    served_name: Text | None = Field(None, description="The name that clients ask for. Defaults to `id`.")
+    served_name: Text | None = Field(
+        None, description="The name that clients ask for. By default, `id` and those in a request log."
+    )
     settings: Settings = Field(Settings(), description="Server settings for this model alone.")
 
 
@@ -160,7 +162,9 @@ class Study(Settings):
     port: Port = Field(8000, description="The port of measured servers, and by default of a served one.")
     hf_token: SecretStr | None = Field(None, description="For gated models. Defaults to the controller's `HF_TOKEN`.")
     closed_network: bool = Field(False, description="The controller downloads wheels, models and datasets for hosts.")
-    cache_dir: Text = Field("~/.cache/vllm-fleet", description="Where the controller keeps them, and Parquet rows.")
+    cache_dir: Text = Field(
+        "~/.cache/vllm-fleet", description="Where the controller keeps them, and samples of request logs."
+    )
     proxy: Address | None = Field(None, description="The proxy for downloads.")
     no_proxy: OneOrMore[Text] = Field([], description="Hosts that are reached without it.")
     ca_bundle: HostPath | None = Field(None, description="All trusted CAs: a PEM file on the machine that connects.")
@@ -186,7 +190,8 @@ class Study(Settings):
     serve_batch: Count = Field(1, description="Hosts that a change reaches at a time.")
     allow: OneOrMore[Disruption] = Field(
         [],
-        description="What `serve` may take from clients unasked: `stop`, `address`, `key`, `context` or `tuning`.",
+        description="What `serve` may take from clients unasked: "
+        "`stop`, `address`, `key`, `context`, `tools` or `tuning`.",
     )
     listen: IPvAnyAddress = Field(
         IPv4Address("127.0.0.1"),

@@ -266,7 +266,7 @@ argument_specs:
         default: false
       fleet_cache_dir:
         description:
-          - Where the controller keeps them, and Parquet rows.
+          - Where the controller keeps them, and samples of request logs.
         type: raw
         default: ~/.cache/vllm-fleet
       fleet_proxy:

@@ -266,7 +266,7 @@ argument_specs:
         default: false
       fleet_cache_dir:
         description:
-          - Where the controller keeps them, and Parquet rows.
+          - Where the controller keeps them, and samples of request logs.
         type: raw
         default: ~/.cache/vllm-fleet
       fleet_proxy:
@@ -331,7 +331,7 @@ argument_specs:
         default: running
       fleet_allow:
         description:
-          - 'What C(serve) may take from clients unasked: C(stop), C(address), C(key), C(context) or C(tuning).'
+          - 'What C(serve) may take from clients unasked: C(stop), C(address), C(key), C(context), C(tools) or C(tuning).'
         type: raw
       fleet_listen:
         description:

@@ -35,7 +35,9 @@ def test_conversations_arrive_whole_and_get_their_own_reply_lengths(runs):
     evidence = record["evidence"]
     assert evidence["prompt_tokens"] == evidence["chat_prompt_tokens"] == record["sent"]["input_tokens"]
     assert evidence["prompt_tokens"] == result["total_input_tokens"] > 4 * 300
-    assert (result["output_lens"], evidence["generated_tokens"]) == ([3, 4, 5, 6], 18)
+    learnt = evidence["generated_tokens"] - (3 + 4 + 5)
+    assert (sorted(result["output_lens"]), record["sent"]["learnt"]["replies"]) == (sorted([3, 4, 5, learnt]), 1)
+    assert (record["acceptance"]["requests"], record["server"]["settings"]["tool_parser"]) == (8, "hermes")
     assert 0 < evidence["prefix_cache_hits"] <= evidence["explained_cache_hits"]
 
 
@@ -47,6 +49,10 @@ def test_the_server_counted_every_text_whole(runs, workload, texts, least, most)
     assert (record["server"]["settings"]["kv_cache_gib"], record["evidence"]["kv_cache_tokens"]) == (0, None)
 
 
+def test_plan_says_that_the_model_as_published_cannot_use_the_logs_tools(lab, log_workload):
+    assert "cannot use the tools" in lab.fleet("plan", "real", workloads={"log": log_workload}).finish(1).output
+
+
 def test_the_embedding_model_has_the_files_that_say_how_it_pools(runs):
     assert b"Found pooling configuration" in runs["index"].files["server.log"]
 
@@ -54,7 +60,7 @@ def test_the_embedding_model_has_the_files_that_say_how_it_pools(runs):
 def test_the_prompts_are_in_no_report_and_no_file_that_every_account_can_read(lab, retrieval):
     assert not [path for path in retrieval.glob("*.*") if "Zebedee" in path.read_text()]
     holders = lab["real"].run("grep", "-rl", "Zebedee", f"{ROOT}/files", f"{ROOT}/subsets").split()
-    assert [lab["real"].path(name).stat().st_mode & 0o007 for name in holders] == [0, 0]
+    assert [lab["real"].path(name).stat().st_mode & 0o007 for name in holders] == [0, 0, 0]
 
 
 def test_the_service_account_measures_a_ceiling_that_no_real_server_exceeds(retrieval):

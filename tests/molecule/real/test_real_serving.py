@@ -10,38 +10,43 @@ from vllm_fleet.host.servers.endpoint import Endpoint
 from tests.molecule.stored import ROOT, runs_in
 
 KEY = "dummy-key-that-must-not-be-shown"
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-STREAM = f"""
-import sys, openai
-client = openai.OpenAI(base_url=sys.argv[1] + "/v1", api_key=sys.stdin.read())
-question = [{{"role": "user", "content": "Count to ten."}}]
-options = dict(max_tokens=8, temperature=0, stream=True)
-for chunk in client.chat.completions.create(model="{MODEL}", messages=question, **options):
-    print(repr(chunk.choices[0].delta.content))
+MODEL = "support-bot"
+OFFICIAL_CLIENT = """
+import json, sys, openai
+key, bodies = json.load(sys.stdin)
+client = openai.OpenAI(base_url=sys.argv[1] + "/v1", api_key=key)
+for body in bodies:
+    pieces = [chunk.choices[0].delta.content for chunk in client.chat.completions.create(**body, stream=True)]
+    print(json.dumps([pieces, client.chat.completions.create(**body).choices[0].message.model_dump()]))
 """
 
 
 @pytest.fixture(scope="module")
-def url(lab, retrieval):
+def url(lab, retrieval, with_tools, log_workload):
     """After the other study, which a host that is serving would refuse."""
     host = lab["real"]
-    lab.fleet("serve", "real", listen="0.0.0.0", api_key=KEY).finish()
+    lab.fleet(
+        "serve", "real", listen="0.0.0.0", api_key=KEY, models=with_tools, workloads={"log": log_workload}
+    ).finish()
     yield f"http://{host.address}:{host.first_port}"
     lab.fleet("serve", "real", "--remove").finish()
 
 
-def test_the_official_client_streams_a_reply_with_the_key(lab, url):
+def test_the_official_client_gets_the_logs_requests_answered_with_the_key(lab, url, conversations):
     (python,) = lab["real"].run("sh", "-c", f"ls {ROOT}/builds/*/venv/bin/python").split()
-    pieces = lab["real"].run(python, "-c", STREAM, url, input=KEY).splitlines()
-    assert sum(bool(re.search(r"\w", piece)) for piece in pieces) > 2
+    said = lab["real"].run(python, "-c", OFFICIAL_CLIENT, url, input=json.dumps([KEY, conversations]))
+    (pieces, _), (_, called), (_, formatted), _ = map(json.loads, said.splitlines())
+    assert sum(map(bool, pieces)) > 2
+    assert json.loads(called["tool_calls"][0]["function"]["arguments"]).keys() == {"open"}
+    assert json.loads(formatted["content"]).keys() == {"open"}
     assert KEY not in lab["real"].journal() + str(lab["real"].processes())
 
 
 def test_its_chat_endpoint_counts_the_tokens_that_a_study_sent(url, retrieval, conversations):
     (sent,) = (run.result["input_lens"] for run in runs_in(retrieval / "real") if "ttfts" in run.result)
-    bodies = [body | {"model": MODEL, "max_tokens": 1, "tool_choice": "none"} for body in conversations]
+    bodies = [body | {"max_tokens": 1} for body in conversations]
     replies = [Endpoint(url, KEY).request("/v1/chat/completions", body, timeout=120)[1] for body in bodies]
-    assert [json.loads(reply)["usage"]["prompt_tokens"] for reply in replies] == sent
+    assert sorted(json.loads(reply)["usage"]["prompt_tokens"] for reply in replies) == sorted(sent)
 
 
 def test_it_takes_a_prompt_far_longer_than_the_study_sent(url):
@@ -65,8 +70,8 @@ def test_every_route_but_the_health_check_is_refused_without_it(url):
 
 
 @pytest.mark.slow
-def test_it_can_be_measured_by_its_url(lab, url):
-    lab.fleet("run", "real", study="by-url", url=url, api_key=KEY).finish()
+def test_it_can_be_measured_by_its_url(lab, url, with_tools):
+    lab.fleet("run", "real", study="by-url", url=url, api_key=KEY, models=with_tools).finish()
     runs = runs_in(lab.results / "by-url/real")
     assert [(run.record["status"], run.record["evidence"]["prefix_cache_hits"]) for run in runs] == [("valid", 0)] * 2
     assert (runs[0].record["build"]["version"][:6], runs[0].record["host"]["cpu"]) == ("0.31.0", None)

@@ -12,7 +12,8 @@ from tests.hosts.host import wait_until
 from tests.molecule.stored import ROOT, files_open_to_all_that_hold, runs_in
 from tests.released.keys import assert_has_released_keys
 from tests.standin import secrets
-from tests.standin.files import sha256, write_wheel
+from tests.standin.files import sha256, write_model, write_wheel
+from tests.unit.request_log.logs import support_rows, workload_of
 
 KEY = 'dummy-key-$HOME-%i-"that"-must-not-be-shown'
 MODELS = ("tiny", "other")
@@ -107,6 +108,18 @@ def test_a_bad_upgrade_is_undone_and_goes_no_further(lab, tmp_path):
     assert states(both) == {"first": "failed", "second": "failed"}
     lab.fleet("serve", "measured", **upgrade).finish()
     assert [endpoint(host).version() for host in lab.hosts.values()] == ["0.32.0"] * 2
+
+
+def test_a_change_that_breaks_the_logs_tool_calls_is_undone(lab, tmp_path):
+    host = lab["first"]
+    write_model(host.path("/srv/with-tools"), with_tools=True)
+    models = {name: {"id": "/srv/with-tools", "served_name": name} for name in MODELS}
+    logged = {"models": models, "workloads": workload_of(tmp_path, support_rows())}
+    command = lab.fleet("serve", "first", extra_env={"STANDIN_BREAK_CALLS": 1}, **logged).finish(1)
+    assert "has no parsed tool call" in command.output
+    assert "The previous servers are back" in command.output
+    assert "Zebedee" not in command.output + host.journal()
+    assert all(answers(host, model) for model in MODELS)
 
 
 def test_a_study_refuses_a_serving_host_or_brings_its_servers_back(lab):

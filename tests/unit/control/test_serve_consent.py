@@ -27,6 +27,7 @@ from vllm_fleet.study.variables import load_study
 
 from tests.released import plans
 from tests.released.releases import RELEASES, read_json
+from tests.unit.request_log.logs import support_rows, workload_of
 
 FIRST, SECOND, THIRD = (f'the-{which}-key-$HOME-%i-"\\' for which in ("first", "second", "third"))
 MODELS = {"full": {"id": "acme/full"}, "small": {"id": "acme/small"}}
@@ -328,3 +329,17 @@ def test_the_units_of_every_release_are_read(release):
 def test_the_preview_shows_a_change_of_account():
     changes = changes_between(UnitFiles("User=llm\n", "", {}), UnitFiles("User=vllm-fleet\n", "", {}))
     assert changes == ["account: llm -> vllm-fleet"]
+
+
+def test_a_new_log_takes_no_name_and_no_tools_from_clients_unasked(host, tmp_path):
+    def serving(rows, **more):
+        return ALONE | {"workloads": workload_of(tmp_path, rows), "cache_dir": str(tmp_path / "cache"), **more}
+
+    host.facts = plans.FACTS | {
+        "models": {"full": plans.FACTS["models"]["full"] | {"chat_template": "{{ tools }}<tool_call>"}}
+    }
+    assert "acme/full support-bot" in host.serve(**serving(support_rows()))["full"].unit_text
+    with pytest.raises(Refused, match=r"(?s)clients ask for support-bot.*--allow address.*refuse them.*--allow tools"):
+        host.serve(**serving(["a plain prompt"]))
+    after = host.serve(**serving(["a plain prompt"], allow=["address"], tool_parser="hermes"))
+    assert "support-bot" not in after["full"].unit_text

@@ -272,3 +272,9 @@ def test_a_variant_turns_speculation_on_or_off_and_random_prompts_get_a_warning(
 def test_a_million_runs_are_refused(local_host):
     with pytest.raises(FleetError, match="1,000,000 runs a host, and the limit is 10,000"):
         require_something_to_run(local_host.study(repeats=10**6))
+
+
+def test_slices_that_are_left_to_us_never_take_a_study_past_that_limit(local_host):
+    variables = {"repeats": 40, "slices": "auto", "workloads": {"w": {"concurrency": list(range(1, 41))}}}
+    require_something_to_run(local_host.study(**variables))
+    assert 3200 <= len(local_host.plan(**variables)["order"]) <= 10_000

@@ -92,7 +92,7 @@ def _state(answer: Served | None) -> str:
 
 def _describe(host: _ServedHost) -> str:
     lines = [
-        f"{server['model']} on {server['listen']} port {server['port']}, "
+        f"{' or '.join([server['model'], *server['other_names']])} on {server['listen']} port {server['port']}, "
         f"{'with a' if server['needs_key'] else 'without a'} key, "
         f"up to {server['settings']['max_model_len']} tokens a request ({server['unit']})"
         for server in host["servers"] or []

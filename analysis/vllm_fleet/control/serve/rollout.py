@@ -73,6 +73,7 @@ def _listings(remote: Remote, plan: ServingPlan) -> list[ServedListing]:
         {
             "name": name,
             "model": plan["models"][server["model"]]["served_name"],
+            "other_names": server.get("other_names", []),
             "url": f"http://{address}:{server['port']}",
             "listen": plan["listen"],
             "port": server["port"],
