@@ -81,4 +81,4 @@ def unproven_calls(found: Acceptance) -> str | None:
     """Returns what to say of a server whose tool parser was never seen to work, to follow its name."""
     if found["calls_parsed"] or not found["calls_expected"]:
         return None
-    return f"answered in words to all {found['calls_expected']} requests that the log answers with a tool call"
+    return f"made no tool call in {found['calls_expected']} replies to requests that the log answers with one"

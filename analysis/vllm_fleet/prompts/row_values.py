@@ -82,9 +82,11 @@ def token_count(value: Any) -> int | None:
     written = str(value).strip()
     if written.lower() in ("none", "null", "", "-1", "nan", "inf", "n/a", "-"):
         return None
-    if not re.fullmatch(r"[0-9]{1,9}(\.00?)?", written):  # A spreadsheet's 1.200 may mean either.
+    if not re.fullmatch(
+        r"[0-9]{1,9}(\.00?)?|[0-9](\.[0-9]+)?[eE]\+?0?[0-8]", written
+    ):  # A spreadsheet's 1.200 may mean either.
         raise Misread("have a number of tokens that is not plain digits", "Write 1200, and not 1,200 or 1.200.")
-    return int(float(written)) or None
+    return round(float(written)) or None
 
 
 @lru_cache(maxsize=1024)

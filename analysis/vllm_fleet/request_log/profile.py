@@ -20,7 +20,7 @@ class Profiler:
         self.longest_context = 0
         self.is_prompt_list = True  # No row is more than one user's text.
         self.thinks_in_replies = False  # Its clients get a model's reasoning as part of the reply.
-        self._times = array("d")
+        self.times = array("d")
         self._fingerprints = array("q")
         self._prompts: Counter[int] = Counter()
         self._replies: Counter[int] = Counter()
@@ -33,7 +33,7 @@ class Profiler:
         self.requests += 1
         self.longest_context = max(self.longest_context, entry.context_tokens)
         if entry.time is not None:
-            self._times.append(entry.time)
+            self.times.append(entry.time)
         if entry.fingerprint is not None:
             self._fingerprints.append(entry.fingerprint)
         self._prompts[entry.stated_prompt_tokens or entry.prompt_tokens] += 1
@@ -64,7 +64,7 @@ class Profiler:
             sources = {every_reply: self.requests}
         return {
             "requests": self.requests,
-            "arrivals": arrivals_of(self._times, self.requests),
+            "arrivals": arrivals_of(self.times, self.requests),
             "prompt_tokens": _spread(self._prompts),
             "reply_tokens": _spread(self._replies) if self._replies else None,
             "with_tools": self._counts["tools"],

@@ -18,9 +18,10 @@ from vllm_fleet.request_log.examples import ExamplePicker
 from vllm_fleet.request_log.profile import Profiler
 from vllm_fleet.request_log.sampling import Reservoir, with_repeats
 from vllm_fleet.request_log.summary import ESTIMATE_MARGIN, RESERVOIR, SHARE_THAT_MUST_FIT, LogSummary, Wanted
-from vllm_fleet.request_log.times import has_a_time_key
+from vllm_fleet.request_log.times import has_a_time_key, may_count_days
 
 MAX_ROWS = 10_000_000
+_DAYS_OR_SECONDS = "have a time that may be seconds or a spreadsheet's date, so it is in no rate: write it as ISO 8601"
 _UNREAD_TIME = "have a time that is not ISO 8601 or Unix time, so it is in no rate"
 
 
@@ -50,6 +51,8 @@ def read_log(name: str, rows: Iterable[object], wanted: Wanted) -> Reading:
     if not profiler.requests:
         raise FleetError(f"{name}: {tally.why_too_few(0, wanted.requests)}")
 
+    if may_count_days(profiler.times):
+        tally.altered[_DAYS_OR_SECONDS] = len(profiler.times)
     profile = profiler.profile(wanted.every_reply)
     drawn = reservoir.in_even_order()
     by_context = sorted(drawn, key=lambda each: each.context_tokens)

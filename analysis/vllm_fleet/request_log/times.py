@@ -19,6 +19,7 @@ _LATER_KEYS = ("created", "date")
 _MILLISECOND_KEYS = ("timestampms", "tsms", "timems")
 _EARLIEST_DATE = 10**9  # The year 2001, in Unix time.
 _LATEST_DATE = 10**10
+_SPREADSHEET_DATES = (43_831, 54_789)  # The years 2020 to 2050, in days.
 _ACCESS_LOG_TIME = re.compile(r"(\d\d)/([A-Za-z]{3})/(\d{4}):")
 _WINDOWS = (10, 60, 600, 3600)
 _LEAST_SHARE_WITH_A_TIME = 0.95
@@ -38,11 +39,18 @@ def has_a_time_key(row: Row) -> bool:
     return any(row.labels.get(key) for key in _KEYS)
 
 
+def may_count_days(times: "array[float]") -> bool:
+    """Whether the times may be a spreadsheet's dates as well as seconds, as all lie where those are today."""
+    return bool(times) and _SPREADSHEET_DATES[0] <= min(times) and max(times) <= _SPREADSHEET_DATES[1]
+
+
 def arrivals_of(times: "array[float]", requests: int) -> Arrivals | None:
     """Returns the mean and peak rates, or None if too few requests have a time. It sorts `times`."""
-    ordered = np.frombuffer(times) if times else np.empty(0)
+    if not times or may_count_days(times):
+        return None
+    ordered = np.frombuffer(times)
     ordered.sort()
-    if len(ordered) and ordered[len(ordered) // 2] >= _EARLIEST_DATE:  # Then a 0 stands for a missing time.
+    if ordered[len(ordered) // 2] >= _EARLIEST_DATE:  # Then a 0 stands for a missing time.
         ordered = ordered[np.searchsorted(ordered, _EARLIEST_DATE) :]
     if len(ordered) < max(2, _LEAST_SHARE_WITH_A_TIME * requests) or ordered[0] == ordered[-1]:
         return None

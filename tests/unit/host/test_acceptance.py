@@ -106,6 +106,12 @@ def test_a_cap_is_no_length_and_all_servers_get_the_lengths_that_one_stopped_at(
     assert [path.stat().st_mode & 0o077 for path in host.paths.subsets.glob("*.jsonl")] == [0]
 
 
+def test_a_server_that_refuses_a_row_once_still_gives_its_length(host):
+    rows = [{"messages": [user(f"w{number}")], "max_tokens": 99} for number in range(4)]
+    host.run(workloads=workload_of(host.folder, rows), extra_env={"STANDIN_FAIL_EVERY": 7}, attempts=1)
+    assert host.records()[0]["sent"]["learnt"]["replies"] == 4
+
+
 def test_replies_that_all_run_to_their_cap_are_pointed_out(host, controller):
     rows = [{"messages": [user(f"w{number}")], "max_tokens": 4} for number in range(4)]
     assert "4 of the 4 replies" in report_after(controller, workloads=workload_of(host.folder, rows))[1]

@@ -69,6 +69,9 @@ def test_times_that_are_coarse_missing_or_ambiguous_give_no_false_rate():
     assert summary([0, *range(NOON, NOON + 40)]).profile["arrivals"]["seconds"] == 39
     assert summary([None] * 10 + [NOON, NOON + 1]).profile["arrivals"] is None
     assert "have a time that is not ISO 8601" in next(iter(summary(["01/12/2026 12:00"]).rows["altered"]))
+    from_a_spreadsheet = summary([46357.41, 46357.42])
+    assert from_a_spreadsheet.profile["arrivals"] is None
+    assert "spreadsheet" in next(iter(from_a_spreadsheet.rows["altered"]))
 
 
 def test_the_profile_says_what_the_traffic_is_and_none_of_its_text():

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import json
-import subprocess
 from pathlib import Path
 
 from vllm_fleet.common.files import read_json
 from vllm_fleet.common.hashing import digest
 from vllm_fleet.common.untrusted_values import count, dig, json_object
-from vllm_fleet.contract.failure import RunFailed, last_lines
+from vllm_fleet.contract.failure import RunFailed
 from vllm_fleet.contract.invalid_run_reasons import Code, fails_acceptance
 from vllm_fleet.contract.plan import NamedServer, ServingPlan, StudyPlan
 from vllm_fleet.contract.request_log import Acceptance, Example
 from vllm_fleet.host.acceptance.faults import Body, call_fault, format_fault, is_all_thought, offers_tools
 from vllm_fleet.host.acceptance.replies import Reply, read_reply
 from vllm_fleet.host.acceptance.server_words import without_users_text
-from vllm_fleet.host.in_build import client_command
+from vllm_fleet.host.in_build.ask import NoAnswer, ask_in_build
 from vllm_fleet.host.servers.running_server import RunningServer
-from vllm_fleet.host.system import children
 from vllm_fleet.host.system.os_interface import Machine
 from vllm_fleet.upstream.refusals import remedy_for_refusal
 
@@ -126,25 +124,12 @@ class Examiner:
             raise RunFailed(Code.TOOLS_DROPPED.reason(), remedy)
 
     def _broken_rule(self, schema: object, value: object) -> str | None:
-        with children.start(
-            self._machine,
-            client_command(self._machine.paths, self._plan, "schema"),
-            env={},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            user=self._plan["user"],
-        ) as checker:
-            try:
-                answer, errors = checker.communicate(json.dumps([schema, value]).encode(), _SCHEMA_SECONDS)
-            except subprocess.TimeoutExpired:
-                answer, errors = b"", b"it took too long"
-            finally:
-                children.end(self._machine, checker.pid, grace_seconds=0)
-        if not answer:
-            cause = "".join(last_lines(errors.decode(errors="replace"), 1)).partition(":")[0]
+        try:
+            answer = ask_in_build(self._machine, self._plan, "schema", [schema, value], {}, _SCHEMA_SECONDS)
+        except NoAnswer as why:
+            cause = str(why).partition(":")[0]  # The rest may quote the reply.
             reason = Code.AGENT_ERROR.reason(error=f"a reply could not be checked against its schema ({cause}).")
-            raise RunFailed(reason, "Check that the client's build has the package jsonschema.")
+            raise RunFailed(reason, "Check that the client's build has the package jsonschema.") from None
         rule: str | None = json.loads(answer)
         return rule
 

@@ -16,7 +16,7 @@ class HangWatch:
     ) -> None:
         self._clock = clock
         self.server = server
-        self._timeouts = timeouts
+        self.timeouts = timeouts
         self._progress_counters = progress_counters
         self._began = self._moved = self._checked = clock.monotonic()
         self._progress: Counters = {}
@@ -24,9 +24,9 @@ class HangWatch:
     def __call__(self) -> None:
         self.server.require_alive()
         moment = self._clock.monotonic()
-        stall = self._timeouts["stall"]
-        if moment - self._began > self._timeouts["run"]:
-            raise RunFailed(Code.RUN_TIMEOUT.reason(seconds=self._timeouts["run"]), "Raise fleet_run_timeout.")
+        stall = self.timeouts["stall"]
+        if moment - self._began > self.timeouts["run"]:
+            raise RunFailed(Code.RUN_TIMEOUT.reason(seconds=self.timeouts["run"]), "Raise fleet_run_timeout.")
         # A scrape costs the server time, so there are only a few in each stall period.
         if moment - self._checked < stall / 4:
             return

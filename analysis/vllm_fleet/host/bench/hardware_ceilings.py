@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import json
-import subprocess
 from collections.abc import Callable, Iterable
 
 from vllm_fleet.common.hashing import digest
 from vllm_fleet.contract.plan import StudyPlan
 from vllm_fleet.contract.run_record import HostRecord, Record
 from vllm_fleet.contract.speed_estimates import Ceiling, Rates, RatesAsked
-from vllm_fleet.host.in_build import client_command
-from vllm_fleet.host.system import children
+from vllm_fleet.host.in_build.ask import NoAnswer, ask_in_build
 from vllm_fleet.host.system.os_interface import Machine
 
 _TIMEOUT_SECONDS = 180
@@ -42,25 +40,11 @@ class Ceilings:
         return {"server": shape, "rates": found, "why_unknown": shape["why_no_token"]}
 
     def _probe(self, asked: RatesAsked) -> Rates | str:
-        with children.start(
-            self._machine,
-            client_command(self._machine.paths, self._plan, "rates"),
-            env=self._plan["client_env"] | {"MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            user=self._plan["user"],
-        ) as probe:
-            try:
-                answer, errors = probe.communicate(json.dumps(asked).encode(), _TIMEOUT_SECONDS)
-            except subprocess.TimeoutExpired:
-                return f"it took more than {_TIMEOUT_SECONDS} s"
-            finally:
-                children.end(self._machine, probe.pid, grace_seconds=0)
-        if probe.returncode:
-            lines = errors.decode(errors="replace").strip().splitlines()
-            return lines[-1][:200] if lines else f"it ended with code {probe.returncode}"
-        rates: Rates = json.loads(answer.splitlines()[-1])
+        env = self._plan["client_env"] | {"MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        try:
+            rates: Rates = json.loads(ask_in_build(self._machine, self._plan, "rates", asked, env, _TIMEOUT_SECONDS))
+        except NoAnswer as why:
+            return str(why)
         return rates
 
 

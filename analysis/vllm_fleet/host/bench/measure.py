@@ -171,8 +171,8 @@ class Bench:
         assert run.point["subset"]
         name = run.server["name"]
         server = self._ready_server(kind, run, record)
-        examiner = Examiner(self._machine, self.plan, name)
-        learn_lengths(server, name, examiner, Path(run.point["subset"]), subset, self.plan["timeouts"]["run"])
+        watch = HangWatch(self._machine.clock, server, self.plan["timeouts"], kind.progress_counters)
+        learn_lengths(name, Examiner(self._machine, self.plan, name), watch, Path(run.point["subset"]), subset)
 
     def _evidence_of_reading(
         self, kind: ClientKind, run: ScheduledRun, server: RunningServer, traffic: Traffic
