@@ -29,6 +29,7 @@ class LogNeeds:
     # The context for 99% of the requests: the least that it can be, and what it likely is until a host has counted.
     least_context: int = 0
     likely_context: int = 0
+    long_cap: int = 0  # The part of that which is max_tokens.
     whole_context: int = 0  # For all of them, as estimated.
     examples: tuple[Path, ...] = ()
     problems: tuple[str, ...] = ()  # Why the model cannot take the requests.
@@ -51,11 +52,13 @@ def needs_of(
             f"{server.name} answers only to {served_name}, and the log's clients ask for {', '.join(names)}. "
             "Change the clients, or remove the model's served_name."
         )
-    least = likely = whole = 0
+    least = likely = whole = cap = 0
     for name, log in logs.items():
         workload = server.workloads[name]
-        # With prompt_tokens, the user has said which requests count. An encoder's long texts are only left out.
-        if workload.rules.task is ModelTask.GENERATE and "prompt_tokens" not in workload.model_fields_set:
+        cap = max(cap, log.summary.long_cap)
+        if "prompt_tokens" in workload.model_fields_set:  # The user has said which prompts count.
+            least = max(least, workload.token_range[0] + cap if cap else 0)
+        elif workload.rules.task is ModelTask.GENERATE:  # An encoder's long texts are only left out.
             least = max(least, own[name].context_needed or log.summary.least_context)
             likely = max(likely, own[name].context_needed or log.summary.likely_context)
             whole = max(whole, least, log.summary.longest_context)
@@ -65,7 +68,8 @@ def needs_of(
         tool_parsers=tool_parsers,
         reasoning_parsers=_reasoning_parsers(server, found, logs),
         least_context=least,
-        likely_context=likely,
+        likely_context=max(likely, least),
+        long_cap=cap,
         whole_context=whole,
         examples=tuple(log.examples for log in logs.values() if log.examples),
         problems=problems,
@@ -73,13 +77,19 @@ def needs_of(
     )
 
 
-def context_problem(needs: LogNeeds, context: int) -> str | None:
+def context_problem(needs: LogNeeds, context: int, models_limit: int | None) -> str | None:
     if context >= needs.least_context:
         return None
+    remedy = "Raise fleet_max_model_len, or take a host with more memory."
+    if models_limit and models_limit < needs.least_context:
+        remedy = "Take a model with a longer one."
+    if needs.long_cap:
+        remedy += f" Or have the clients ask for fewer max_tokens than {needs.long_cap}, and change that in the log."
+    if needs.long_cap < context:
+        remedy += " To measure only the shorter prompts, set the workload's prompt_tokens."
     return (
-        f"It would refuse over {1 - SHARE_THAT_MUST_FIT:.0%} of the log's requests, which with their max_tokens need "
-        f"a context of {needs.least_context} tokens or more, and it has {context}. Raise fleet_max_model_len, or take "
-        "another model or more memory. To measure only the shorter requests, set the workload's prompt_tokens."
+        f"It would refuse over {1 - SHARE_THAT_MUST_FIT:.0%} of the log's requests, which need a context of "
+        f"{needs.least_context} tokens or more, and it has {context}. {remedy}"
     )
 
 

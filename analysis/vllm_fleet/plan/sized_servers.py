@@ -155,7 +155,7 @@ def size_servers(
         if not is_wanted_precision(study, model.precision or shape.precision, layout.dtype):
             continue
         reasons = [*needs.problems, *layout.problems]
-        if not layout.problems and (too_short := context_problem(needs, layout.max_model_len)):
+        if not layout.problems and (too_short := context_problem(needs, layout.max_model_len, shape.context_limit)):
             reasons.append(too_short)
         if check_free:
             reasons += memory_now_problems(facts, layout)

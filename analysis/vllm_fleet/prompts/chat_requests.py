@@ -34,6 +34,8 @@ def whole_request(row: Row) -> Request:
     messages = _messages(turns)
     reply = messages.pop() if messages and messages[-1]["role"] == "assistant" else {}
     questions = [message["content"] for message in messages if message["role"] == "user"]
+    if messages and not questions:
+        raise LeftOut("have no user's turn")
     if not (questions and questions[-1].strip()):
         raise LeftOut(NO_TEXT)
     calls = [json.dumps(call["function"], ensure_ascii=False) for call in reply.get("tool_calls", [])]
@@ -159,7 +161,7 @@ def _alterations(row: Row, body: Message) -> list[str]:
     if row.has_only_questions:
         found.append("lack the replies between turns, so real requests would be longer")
     if (count(body.get("n")) or 1) > 1:
-        found.append("ask for several replies, but only one is generated")
+        found.append("ask for several replies, which become one with all the tokens that the log counts")
     if row.body.get("model") and "model" not in body:
         found.append("ask for a model by a name that no server can have")
     if row.first_of(("previous_response_id", "documents", "reasoning_effort")):

@@ -8,7 +8,14 @@ from typing import Any
 from vllm_fleet.prompts.row_values import Json, objects_in, unpacked
 from vllm_fleet.prompts.rows import Row
 
-FORMAT_KEYS = ("response_format", "structured_outputs", "guided_json")
+FORMAT_KEYS = (
+    "response_format",
+    "structured_outputs",
+    "guided_json",
+    "guided_choice",
+    "guided_regex",
+    "guided_grammar",
+)
 # Only known keys are kept, because a gateway logs its keys, headers and users beside them.
 _GENERATION_KEYS = (
     *("temperature", "top_p", "top_k", "min_p", "seed", "n", "stop", "stop_token_ids", "stream", "stream_options"),

@@ -80,7 +80,7 @@ def text_of(content: Any) -> str | None:
 def token_count(value: Any) -> int | None:
     """Returns a row's count of tokens, or None if it gives none. Raises Misread if it is no plain number."""
     written = str(value).strip()
-    if written.lower() in ("none", "null", "", "-1", "nan", "inf", "n/a", "-"):
+    if written.lower() in ("none", "null", "", "-1", "nan", "inf", "infinity", "n/a", "-"):
         return None
     if not re.fullmatch(
         r"[0-9]{1,9}(\.00?)?|[0-9](\.[0-9]+)?[eE]\+?0?[0-8]", written

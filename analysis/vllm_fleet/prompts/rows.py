@@ -20,6 +20,7 @@ LAYOUT_ADVICE = (
 )
 
 _WRAPPERS = ("body", "request", "request_body")
+_RESPONSES = ("response", "response_body", "output")
 _TURN_LISTS = ("conversations", "conversation", "messages")
 _PROMPTS = ("prompt", "question", "input", "text")
 _PROMPT_PARTS = ("instruction", "prompt", "question", "input")
@@ -34,6 +35,7 @@ _ROUTE = re.compile(
     r"/(chat/completions|completions|responses|messages|embeddings|rerank|score|classify|moderations|audio/\w+|images/\w+)"
     r"/?(\?|$)"
 )
+_PRINTED_OBJECT = re.compile(r"[A-Z]\w+\(\w+=|\{'\w+': ")  # As Python prints a response.
 _LONG_TEXT = 200  # Characters. Ids, labels and dates are shorter.
 
 
@@ -56,8 +58,9 @@ class Row:
         known = [keys for keys in (*inner, self.outer) if first_of(keys, *_KNOWN_KEYS)]
         body = [*known, *inner, self.outer][0]
         self.is_wrapped = body is not self.outer
-        response = as_object(first_of(self.outer, "response", "output"))
+        response = _response_in(first_of(self.outer, *_RESPONSES))
         self.response: Json = as_object(response.get("body")) or response
+        self.alterations: list[str] = plain.get("alterations", []) if plain else []
         self.body: dict[str, Any] = dict(body)
         for layout in LAYOUTS:
             self.body.update(layout.request_keys(body, self.response))
@@ -121,7 +124,9 @@ class Row:
         if (system := self.first_of(_SYSTEM_PROMPTS)) and turns[0].role != "system":
             turns.insert(0, Turn("system", text_of(system), {}))
         if turns[-1].role != "assistant":
-            turns += self._reply()
+            return turns + self._reply()
+        if self.response and (reply := self._reply()):  # The last turn only put the reply's first words in its mouth.
+            return turns[:-1] + reply
         return turns
 
     def documents(self) -> Any:
@@ -188,7 +193,9 @@ class Row:
         if not turns:
             texts = [self.outer.get(key) for key in _REPLIES]
             is_response = bool({"choices", "usage", "error"} & self.response.keys())
-            turns = [Turn("", text, {}) for text in texts if isinstance(text, str) and text and not is_response][:1]
+            for text in texts:
+                if isinstance(text, str) and text and not (turns or is_response or _PRINTED_OBJECT.match(text)):
+                    turns.append(Turn("", text, {}))
         return [Turn("assistant", turn.text or "", turn.keys) for turn in turns]
 
     def _turns_in_response(self) -> list[Any]:
@@ -200,7 +207,7 @@ class Row:
                 return turns
         if "role" in self.response:
             return [self.response]
-        return _turns_in_json(first_of(self.outer, "response", "output"))
+        return _turns_in_json(first_of(self.outer, *_RESPONSES))
 
 
 def texts_in(value: Any, depth: int = 0) -> Iterator[str]:
@@ -218,6 +225,13 @@ def _plain_row(row: Json) -> Json | None:
         if (plain := layout.plain_row(row)) is not None:
             return plain
     return None
+
+
+def _response_in(logged: Any) -> Json:
+    for layout in LAYOUTS:
+        if whole := layout.whole_response(logged):
+            return whole
+    return as_object(logged)
 
 
 def _turns_in_json(value: Any) -> list[Any]:

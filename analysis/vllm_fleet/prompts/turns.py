@@ -7,7 +7,7 @@ from typing import Any
 
 from vllm_fleet.prompts.layouts import LAYOUTS
 from vllm_fleet.prompts.layouts.base import Part, Reasoning, ToolCall, ToolResult
-from vllm_fleet.prompts.row_values import Json, first_of, text_of
+from vllm_fleet.prompts.row_values import Json, as_object, first_of, text_of
 
 ATTACHMENTS = ("image", "images", "image_url", "video", "videos", "audio", "audios")
 
@@ -51,6 +51,7 @@ def reasoning_of(message: Json) -> str:
 
 
 def _turns_of_message(message: Json) -> list[Turn]:
+    message = {**as_object(message.get("additional_kwargs")), **message}  # LangChain keeps its calls there.
     role = str(first_of(message, "from", "role", "type") or "").lower()
     role = _ROLES.get(role, role)
     content = first_of(message, *_CONTENTS)

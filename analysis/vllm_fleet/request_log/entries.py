@@ -39,6 +39,10 @@ class Entry:
         return self.prompt_tokens + (self.cap or self.reply_tokens or 0)
 
     @property
+    def shape(self) -> tuple[bool, bool]:
+        return self.has_tools, self.has_format
+
+    @property
     def has_tools(self) -> bool:
         return "tools" in self.request.body and self.request.body.get("tool_choice") != "none"
 

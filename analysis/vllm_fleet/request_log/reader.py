@@ -67,6 +67,7 @@ def read_log(name: str, rows: Iterable[object], wanted: Wanted) -> Reading:
         thinks_in_replies=profiler.thinks_in_replies,
         longest_sampled=max(map(_sent_tokens, sample[: wanted.requests])),
         longest_context=profiler.longest_context,
+        long_cap=long.cap or 0,
         least_context=_least_context(long),
         likely_context=round(ESTIMATE_MARGIN * long.context_tokens),
     )
@@ -76,7 +77,7 @@ def read_log(name: str, rows: Iterable[object], wanted: Wanted) -> Reading:
     return Reading(summary, Sample(requests, _needed_on_a_host(long.request)), examples)
 
 
-def _wanted_entry(row: Row, wanted: Wanted) -> tuple[Entry, tuple[str, ...]]:
+def _wanted_entry(row: Row, wanted: Wanted) -> tuple[Entry, list[str]]:
     entry = read_entry(row, wanted.task)
     if wanted.token_range and isinstance(entry.request, Request):
         least, most = wanted.token_range
@@ -84,9 +85,12 @@ def _wanted_entry(row: Row, wanted: Wanted) -> tuple[Entry, tuple[str, ...]]:
         slack = 0 if entry.request.is_trace else TEMPLATE_TOKENS
         if entry.prompt_tokens * factor + slack < least or entry.prompt_tokens > most * factor + slack:
             raise LeftOut(f"are outside the workload's prompt_tokens of {least}-{most}")
+    alterations = [*entry.request.alterations, *row.alterations]
     if entry.time is None and has_a_time_key(row):
-        return entry, (*entry.request.alterations, _UNREAD_TIME)
-    return entry, entry.request.alterations
+        alterations.append(_UNREAD_TIME)
+    if entry.has_failed:
+        alterations.append("have a failure in the log, so the rates count any retry as a second request")
+    return entry, alterations
 
 
 def _sent_tokens(entry: Entry) -> int:

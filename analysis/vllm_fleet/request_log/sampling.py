@@ -15,7 +15,7 @@ _CONVERSATIONS_REMEMBERED = 100_000
 _MOST_BYTES = 48 * 2**20
 _REPLY_WEIGHT = 5  # A generated token costs a CPU several of a prompt's.
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
-_MOST_REPEATS = 0.9  # With more, all of a sample would be copies of its first request.
+_LIKE_LENGTH = 0.15
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +23,7 @@ class Drawn:
     """A request of the reservoir. It is kept pickled, so that its memory is known."""
 
     pickled: bytes
+    time: float
     fingerprint: int | None
     shape: tuple[bool, bool]
     work: int
@@ -57,8 +58,9 @@ class Reservoir:
             heapq.heappush(self._highest, -number)
         drawn = Drawn(
             pickle.dumps(entry),
+            entry.time or 0,
             entry.fingerprint,
-            shape=(entry.has_tools, entry.has_format),
+            shape=entry.shape,
             work=entry.prompt_tokens + _REPLY_WEIGHT * (entry.reply_tokens or 0),
             context_tokens=entry.context_tokens,
         )
@@ -79,7 +81,10 @@ class Reservoir:
         ranked = sorted(self._pieces.values(), key=lambda piece: (piece[0].shape, sum(each.work for each in piece)))
         start = self._random.random()
         places = sorted(range(len(ranked)), key=lambda rank: (start + rank * _GOLDEN_RATIO) % 1)
-        return [drawn for rank in places for drawn in ranked[rank]]
+        requests = []
+        for rank in places:
+            requests += sorted(ranked[rank], key=lambda drawn: drawn.time)  # An export may list the newest first.
+        return requests
 
     def _number_for(self, entry: Entry) -> float:
         if entry.conversation is None:
@@ -94,20 +99,19 @@ class Reservoir:
 
 
 def with_repeats(sample: list[Entry], repeated: set[int], share: float) -> list[Entry]:
-    """Returns the sample with the log's share of repeats.
+    """Returns the sample with the log's share of repeats, as far as its mix of shapes and lengths allows.
 
     A small sample of a large log seldom holds both a request and its repeat. So while it has too few, a request that
-    the log repeats takes the prompt of an earlier such one of about its length, and keeps its own reply.
+    the log repeats takes the prompt of an earlier such one that is like it, and keeps its own reply.
     """
     seen: set[int | None] = set()
     originals: list[Entry] = []
     repeats = 0
     kept = []
     for place, entry in enumerate(sample, start=1):
-        is_short_of_repeats = repeats + 1 <= min(share, _MOST_REPEATS) * place
         if entry.fingerprint in repeated and entry.fingerprint not in seen:
-            if originals and is_short_of_repeats:
-                entry = _as_repeat_of(_nearest(originals, entry), entry)
+            if repeats + 1 <= share * place and (original := _most_alike(originals, entry)):
+                entry = _as_repeat_of(original, entry)
             else:
                 originals.append(entry)
         repeats += entry.fingerprint in repeated and entry.fingerprint in seen
@@ -116,8 +120,15 @@ def with_repeats(sample: list[Entry], repeated: set[int], share: float) -> list[
     return kept
 
 
-def _nearest(originals: list[Entry], entry: Entry) -> Entry:
-    return min(originals, key=lambda original: abs(original.prompt_tokens - entry.prompt_tokens))
+def _most_alike(originals: list[Entry], entry: Entry) -> Entry | None:
+    """Returns the nearest of those that have its shape and about its length."""
+    best = None
+    least_gap = _LIKE_LENGTH * entry.prompt_tokens
+    for original in originals:
+        gap = abs(original.prompt_tokens - entry.prompt_tokens)
+        if gap <= least_gap and original.shape == entry.shape:
+            best, least_gap = original, gap
+    return best
 
 
 def _as_repeat_of(original: Entry, entry: Entry) -> Entry:

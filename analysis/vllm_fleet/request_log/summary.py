@@ -44,3 +44,4 @@ class LogSummary:
     # What 99% of the requests need: on any tokenizer, and on one that makes a little more than we estimate.
     least_context: int
     likely_context: int
+    long_cap: int  # The part of that which is max_tokens.

@@ -20,6 +20,8 @@ _MILLISECOND_KEYS = ("timestampms", "tsms", "timems")
 _EARLIEST_DATE = 10**9  # The year 2001, in Unix time.
 _LATEST_DATE = 10**10
 _SPREADSHEET_DATES = (43_831, 54_789)  # The years 2020 to 2050, in days.
+_CLOCK = re.compile(r"\d\d:\d\d\S*")
+_COMPACT = re.compile(r"(20\d{6})(\d{6})")
 _ACCESS_LOG_TIME = re.compile(r"(\d\d)/([A-Za-z]{3})/(\d{4}):")
 _WINDOWS = (10, 60, 600, 3600)
 _LEAST_SHARE_WITH_A_TIME = 0.95
@@ -29,6 +31,8 @@ _CHUNK = 2**18
 def time_of(row: Row) -> float | None:
     """Returns the row's time in seconds, or None if it has none that is certain."""
     labels = row.labels
+    if _CLOCK.fullmatch(str(labels.get("time"))):  # The day is in a column of its own.
+        labels = {**labels, "time": f"{labels.get('date')} {labels['time']}"}
     for key in (*_KEYS, *_MILLISECOND_KEYS, *_LATER_KEYS):
         if labels.get(key) not in (None, "") and (seconds := _seconds(labels[key], key)) is not None:
             return seconds
@@ -64,6 +68,8 @@ def arrivals_of(times: "array[float]", requests: int) -> Arrivals | None:
 
 
 def _seconds(value: object, key: str) -> float | None:
+    if compact := _COMPACT.fullmatch(str(value)):
+        value = f"{compact[1]}T{compact[2]}"
     if isinstance(value, str):
         with suppress(ValueError):
             value = float(value)

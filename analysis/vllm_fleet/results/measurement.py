@@ -195,6 +195,11 @@ class Run:
         return not self.outside_cause
 
     @property
+    def bars_its_server(self) -> bool:
+        """Whether it failed acceptance, and neither a later attempt nor a change of the study has undone that."""
+        return self.not_accepted and not (self.retried or self.dropped or self.set_aside)
+
+    @property
     def own_scores(self) -> AnyScores | None:
         """Its scores if it is a quality check itself, and not merely of a server that had one."""
         return self.scores if isinstance(self.kind, CheckKind) else None

@@ -24,7 +24,7 @@ _TOOL_PARSERS_BY_MARKS: tuple[tuple[tuple[str, ...], tuple[str, ...]], ...] = (
     (("<longcat_tool_call>",), ("longcat",)),
     (("tool▁calls▁begin", "```json"), ("deepseek_v3",)),
     (("tool▁calls▁begin",), ("deepseek_v31",)),
-    (("<tool_call>", "<arg_key>"), ("glm45", "glm47")),
+    (("<tool_call>", "<arg_key>"), ("glm47", "glm45")),
     (("<tool_call>", "<function="), ("qwen3_coder", "qwen3_xml")),
     (("<|start_of_role|>", "<|tool_call|>"), ("granite",)),
     (("<|start_of_role|>", "<tool_call>"), ("granite4", "hermes")),

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from vllm_fleet.host.acceptance.faults import call_fault, format_fault, is_all_thought
-from vllm_fleet.host.acceptance.replies import Call, Reply, read_reply
 from vllm_fleet.host.acceptance.send_examples import as_whole
 from vllm_fleet.host.acceptance.server_words import without_users_text
 from vllm_fleet.host.in_build.check_schema import broken_rule
 from vllm_fleet.report.options import Options
 from vllm_fleet.report.write import write_report
+from vllm_fleet.upstream.replies import Call, Reply, read_reply
 
 from tests.standin.files import write_encoder, write_model
 from tests.unit.request_log.logs import FORMAT, TOOL, support_rows, user, workload_of
@@ -79,7 +79,8 @@ def test_a_fast_server_that_does_not_cope_cannot_win_and_keeps_no_other_from_win
     report, text = report_after(controller, variants=variants, repeats=3)
     fastest = report["groups"][0]["fastest"]
     assert (fastest["decided"], fastest["server"]) == (True, "fast")
-    assert "the call is left in its text" in text
+    assert "tiny-broken on local cannot take your requests" in text.partition("![")[0]
+    assert "the call is left in its text" in text.partition("![")[0]
 
 
 @pytest.mark.parametrize(("broken", "verdict"), [(["new"], "regressed"), (["old", "new"], "not_comparable")])

@@ -103,7 +103,7 @@ def test_reasoning_is_kept_apart_unless_clients_get_it_in_the_reply(host, rows, 
         ("<tool_call>{% if add_generation_prompt and enable_thinking is false %}<think>", "hermes", "qwen3"),
         ("<tool_call>{{ content.split('<think>') }}{% if add_generation_prompt %}assistant", "hermes", None),
         ("<|start_of_role|> <|tool_call|>", "granite", None),
-        ("<tool_call><arg_key><think>", "glm45", "glm45"),
+        ("<tool_call><arg_key><think>", "glm47", "glm45"),
         ("<|start_header_id|>ipython", "llama3_json", None),
         ("<|start_header_id|>ipython <tool_call>", "hermes", None),
     ],
@@ -130,7 +130,12 @@ def test_a_context_that_refuses_over_a_hundredth_of_the_log_bars_the_model(host)
         return host.assess(workloads=workload_of(host.folder, rows, **keys))
 
     assert "need a context of 5002 tokens or more, and it has 4096" in assess(3)["skipped"][0]["reasons"][0]
-    assert assess(3, prompt_tokens="1-100")["skipped"] == []
+    (reason,) = assess(3, prompt_tokens="1-100")["skipped"][0]["reasons"]
+    assert "fewer max_tokens than 5000" in reason
+    assert "fleet_max_model_len" not in reason
+    long_prompts = [logged([user("word " * 12_000)]), logged([user("q")])]
+    assert "prompt_tokens" in host.assess(workloads=workload_of(host.folder, long_prompts))["skipped"][0]["reasons"][0]
+    assert host.assess(workloads=workload_of(host.folder, long_prompts, prompt_tokens="1-100"))["skipped"] == []
     stray = assess(2)
     assert (stray["skipped"], "may refuse the log's longest request" in stray["warnings"][0]) == ([], True)
 

@@ -304,7 +304,7 @@ def test_each_row_that_is_not_sent_as_written_is_counted(build):
     counts = build(rows, count=4, chat_template=template)[0]["sizing"]["rows"]
     assert (counts["read"], "private" in json.dumps(counts)) == (7, False)
     said_of_rows = describe_rows(counts).split("; ")
-    assert "1 asks for several replies, but only one is generated" in said_of_rows
+    assert "1 asks for several replies, which become one with all the tokens that the log counts" in said_of_rows
     assert "1 lacks the replies between turns, so real requests would be longer" in said_of_rows
 
 

@@ -74,6 +74,7 @@ SPAN = {
 CHAT = {"messages": MESSAGES, "tools": [TOOL], "max_tokens": 64}
 CHOICES = {"choices": [{"message": {"role": "assistant", "content": "Soon."}}]}
 COUNTS = {"prompt_tokens": 90, "completion_tokens": 5}
+CHUNKS = [*({"choices": [{"delta": {"content": text}}]} for text in ("So", "on.")), {"choices": [], "usage": COUNTS}]
 CONVERSE_REPLY = {"output": {"message": {"role": "assistant", "content": [{"text": "Soon."}]}}}
 ROWS = {
     "openai": {"request": CHAT, "response": CHOICES | {"usage": COUNTS}},
@@ -110,6 +111,41 @@ ROWS = {
         "output": {"role": "assistant", "content": "Soon."},
         "usage": {"input": 90, "output": 5, "unit": "TOKENS"},
     },
+    "langfuse of langchain": {
+        "type": "GENERATION",
+        "input": [
+            *MESSAGES[:2],
+            {"role": "assistant", "content": "", "additional_kwargs": {"tool_calls": [CALL]}},
+            MESSAGES[3],
+            {"role": "tool", "content": TOOL},
+        ],
+        "modelParameters": {"max_tokens": 64},
+        "output": "Soon.",
+        "usageDetails": COUNTS,
+    },
+    "vercel": {
+        "request": CHAT
+        | {
+            "messages": [
+                *MESSAGES[:2],
+                {
+                    "role": "assistant",
+                    "content": [{"type": "tool-call", "toolCallId": "c1", "toolName": "track", "input": {"n": 1}}],
+                },
+                {"role": "tool", "content": [{"type": "tool-result", "toolCallId": "c1", "result": "found"}]},
+            ]
+        },
+        "response_body": CHOICES | {"usage": COUNTS},
+    },
+    "stream": {
+        "request": CHAT,
+        "response": "".join(f"data: {json.dumps(each)}\n\n" for each in CHUNKS) + "data: [DONE]",
+    },
+    "chunks": {"request": CHAT, "response": CHUNKS},
+    "prefill": {
+        "request": CHAT | {"messages": [*MESSAGES, {"role": "assistant", "content": "{"}]},
+        "response": CHOICES | {"usage": COUNTS},
+    },
     "span": {"attributes": SPAN},
     "otlp": {
         "scopeSpans": [
@@ -141,6 +177,7 @@ def test_one_exchange_is_the_same_request_in_every_layout(layout):
             {"type": "function", "function": {"name": "f"}},
         ),
         ({"toolConfig": {"toolChoice": {"any": {}}}}, "tool_choice", "required"),
+        ({"extra_body": {"guided_choice": ["a"]}}, "guided_choice", ["a"]),
         ({"stop_sequences": ["x"]}, "stop", ["x"]),
         (
             {"text": {"format": {"type": "json_schema", "schema": SCHEMA}}},
@@ -158,6 +195,19 @@ def test_a_body_is_as_it_was_written_but_for_what_names_or_admits_its_sender():
     written = logged([*messages, MESSAGES[-1]], tools=[TOOL], response_format=FORMAT, temperature=0.3)["request"]
     private = {"user": "jo", "api_key": "sk-1", "metadata": {"headers": {"authorization": "x"}}}
     assert whole_request(Row({"proxy_server_request": written | private})).body == written
+
+
+def test_an_infinite_cap_is_none_and_a_printed_response_is_no_reply():
+    request = whole_request(Row({"request": CHAT | {"max_tokens": "Infinity"}, "response": "ChatCompletion(id='c')"}))
+    assert (request.cap, request.has_reply_length) == (None, False)
+
+
+def test_litellms_cut_texts_get_their_length_and_its_refusals_and_cache_hits_are_left_out():
+    cut = {"call_type": "acompletion", "messages": [user("ab ... (litellm_truncated skipped 900 chars) ... yz")]}
+    refused = cut | {"status": "failure", "metadata": {"error_information": {"error_code": "400"}}}
+    reading = read([cut, refused, cut | {"cache_hit": "True"}])
+    assert [len(each.last_text) for each in reading.sample.requests] == [906]
+    assert [len(counts) for counts in (reading.summary.rows["left_out"], reading.summary.rows["altered"])] == [2, 1]
 
 
 def test_a_name_that_would_be_a_flag_is_not_served():

@@ -35,6 +35,8 @@ NOON = 1_796_126_400  # 2026-12-01T12:00:00Z
         ({"timestamp_ms": 2500}, 2.5),
         ({"timestamp": 2500, "input_length": 9}, 2.5),
         ({"timestamp": 2.5, "input_length": 9, "chat_id": 1}, 2.5),
+        ({"date": "2026-12-01", "time": "12:00:01"}, NOON + 1),
+        ({"timestamp": 20261201120001}, NOON + 1),
         ({"time": 0.53}, None),
         ({"timestamp": "01/12/2026 12:00"}, None),
     ],
@@ -128,6 +130,26 @@ def test_a_small_sample_of_a_large_log_has_its_share_of_repeats(share):
     assert reading.summary.profile["repeats"] == 3000 * share
     distinct = len({each.last_text for each in reading.sample.requests[:100]})
     assert 100 - distinct == pytest.approx(100 * share, abs=2)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_repeats_leave_a_sample_its_shapes_and_lengths(seed):
+    chance = random.Random(seed)
+    distinct = []
+    for number in range(200):
+        text = f"q{number} " + "word " * round(chance.lognormvariate(4, 1))
+        distinct.append({"messages": [user(text)], **({"tools": [TOOL]} if number % 2 else {})})
+    rows = chance.choices(distinct, k=1500)
+    sample = read(rows, requests=64, seed=seed).sample.requests[:64]
+    assert len({each.last_text for each in sample}) < 45
+    assert statistics.fmean(bool(each.tools) for each in sample) == pytest.approx(0.5, abs=0.08)
+    in_the_log = statistics.fmean(len(row["messages"][0]["content"]) for row in rows)
+    assert statistics.fmean(len(each.last_text) for each in sample) == pytest.approx(in_the_log, rel=0.2)
+
+
+def test_a_log_with_the_newest_first_is_sent_in_order_of_time():
+    rows = [{"prompt": f"q{turn}", "timestamp": NOON + turn, "session_id": 1} for turn in (2, 1, 0)]
+    assert [each.last_text for each in read(rows).sample.requests] == ["q0", "q1", "q2"]
 
 
 def test_long_rows_are_held_in_bounded_memory_and_too_many_are_refused(monkeypatch):

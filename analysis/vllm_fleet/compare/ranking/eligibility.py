@@ -81,7 +81,7 @@ def servers_to_rank(
 
 
 def _is_refused(series: Series) -> bool:
-    return any(run.not_accepted and not (run.retried or run.dropped) for run in series.all_runs)
+    return any(run.bars_its_server for run in series.all_runs)
 
 
 def _failing_quality(servers: Sequence[Series]) -> list[Series]:

@@ -201,8 +201,7 @@ class _SidePairer:
         """Lists the candidate's servers that do not cope with requests which the baseline's were seen to take."""
         accepted = {(run.host.name, run.model_name, run.workload) for run in self.baseline.runs if run.acceptance}
         for run in self.candidate.runs:
-            is_current = not (run.retried or run.dropped or run.set_aside)
-            if run.not_accepted and is_current and (run.host.name, run.model_name, run.workload) in accepted:
+            if run.bars_its_server and (run.host.name, run.model_name, run.workload) in accepted:
                 place = f"{run.host.name}, {run.model_name}"
                 reason = (
                     f"{place}: the candidate fails on requests that the baseline takes. {run.reasons[0]} {run.remedy}"

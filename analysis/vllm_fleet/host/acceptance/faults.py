@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping
 
 from vllm_fleet.common.untrusted_values import dig, json_object
-from vllm_fleet.host.acceptance.replies import Reply
+from vllm_fleet.upstream.replies import Reply
 
 Body = Mapping[str, object]
 BrokenRule = Callable[[object, object], "str | None"]

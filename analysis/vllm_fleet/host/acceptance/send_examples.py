@@ -13,12 +13,12 @@ from vllm_fleet.contract.invalid_run_reasons import Code, fails_acceptance
 from vllm_fleet.contract.plan import NamedServer, ServingPlan, StudyPlan
 from vllm_fleet.contract.request_log import Acceptance, Example
 from vllm_fleet.host.acceptance.faults import Body, call_fault, format_fault, is_all_thought, offers_tools
-from vllm_fleet.host.acceptance.replies import Reply, read_reply
 from vllm_fleet.host.acceptance.server_words import without_users_text
 from vllm_fleet.host.in_build.ask import NoAnswer, ask_in_build
 from vllm_fleet.host.servers.running_server import RunningServer
 from vllm_fleet.host.system.os_interface import Machine
 from vllm_fleet.upstream.refusals import remedy_for_refusal
+from vllm_fleet.upstream.replies import Reply, read_reply
 
 # No reply is awaited beyond this. A stream is closed there, and a whole reply gets it as its cap.
 _LONGEST_REPLY = 512

@@ -6,8 +6,10 @@ from vllm_fleet.prompts.layouts.bedrock import Bedrock
 from vllm_fleet.prompts.layouts.langfuse import Langfuse
 from vllm_fleet.prompts.layouts.length_traces import LengthTrace
 from vllm_fleet.prompts.layouts.litellm import LiteLlm
+from vllm_fleet.prompts.layouts.openai_chat import OpenAiChat
 from vllm_fleet.prompts.layouts.openai_responses import OpenAiResponses
 from vllm_fleet.prompts.layouts.opentelemetry import OpenTelemetry
+from vllm_fleet.prompts.layouts.vercel_ai import VercelAi
 
 LAYOUTS: tuple[Layout, ...] = (
     Langfuse(),
@@ -15,6 +17,8 @@ LAYOUTS: tuple[Layout, ...] = (
     LiteLlm(),
     Bedrock(),
     Anthropic(),
+    OpenAiChat(),
     OpenAiResponses(),
+    VercelAi(),
     LengthTrace(),
 )

@@ -19,6 +19,8 @@ class PlainRow(TypedDict, total=False):
     completion_tokens: object
     timestamp: object
     conversation_id: object
+    status_code: object
+    alterations: list[str]  # How the request differs from what was sent.
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,10 @@ class Layout:
 
     def plain_row(self, row: Json) -> PlainRow | None:
         """The row under our keys, or None if it is not of this log. May raise NoRequest."""
+        return None
+
+    def whole_response(self, logged: Any) -> Json | None:
+        """The response in one piece, if it was logged as this API streams it."""
         return None
 
     def request_keys(self, request: Json, response: Json) -> Json:

@@ -6,9 +6,19 @@ from collections.abc import Iterator
 from typing import Any
 
 from vllm_fleet.prompts.layouts.base import Layout, Part, PlainRow, ToolCall, ToolResult, result_text
-from vllm_fleet.prompts.row_values import Json, NoRequest, as_object, first_of, folded, objects_in, unpacked
+from vllm_fleet.prompts.row_values import (
+    OTHER_ENDPOINT,
+    Json,
+    LeftOut,
+    NoRequest,
+    as_object,
+    first_of,
+    folded,
+    objects_in,
+    unpacked,
+)
 
-_OPERATIONS = (None, "chat", "text_completion", "generate_content")
+_OPERATIONS = (None, "chat", "completion", "text_completion", "generate_content")
 _SETTINGS = ("model", "max_tokens", "temperature", "top_p", "stop_sequences")
 
 
@@ -27,7 +37,10 @@ class OpenTelemetry(Layout):
             if "spanid" in span or "parentid" in span:
                 raise NoRequest
             return None
-        if attributes.get("gen_ai.operation.name") not in _OPERATIONS:
+        operation = first_of(attributes, "gen_ai.operation.name", "llm.request.type")
+        if operation in ("embeddings", "embedding", "rerank"):
+            raise LeftOut(OTHER_ENDPOINT)
+        if operation not in _OPERATIONS:
             raise NoRequest
         messages = attributes.get("gen_ai.input.messages") or _numbered(attributes, "gen_ai.prompt")
         return {
@@ -63,6 +76,8 @@ def request_keys_in(attributes: Json) -> dict[str, Any]:
     keys["tools"] = attributes.get("gen_ai.tool.definitions") or _numbered(attributes, "llm.request.functions")
     instructions = unpacked(attributes.get("gen_ai.system_instructions"))
     keys["system"] = [part.get("content") for part in objects_in(instructions)] or instructions
+    if attributes.get("gen_ai.output.type") == "json":
+        keys["response_format"] = {"type": "json_object"}
     # Pydantic AI keeps its tools under a key of its own.
     parameters = as_object(attributes.get("model_request_parameters"))
     if tools := [*objects_in(parameters.get("function_tools")), *objects_in(parameters.get("output_tools"))]:

@@ -20,6 +20,7 @@ from vllm_fleet.report.text.rankings import name_of, ranking_lines
 from vllm_fleet.report.text.requests import request_lines
 from vllm_fleet.results.measurement import Run
 from vllm_fleet.results.run_times import time_span
+from vllm_fleet.study.variables import DEFAULT
 
 _GROUPS_ANSWERED = 4
 _ROWS_A_GROUP = 12
@@ -40,6 +41,7 @@ def finding_lines(findings: Findings) -> list[Line]:
         lines.append(("No answer", "there is no usable serving run."))
     for each in groups:
         lines += request_lines(each.group, findings.scope_of(each))
+    lines += _not_accepted(findings)
     if apart := findings.hosts_apart:
         lines.append(WarningLine("No shared work", no_shared_work(apart)))
     lines += _models_of_one_name(findings)
@@ -47,6 +49,16 @@ def finding_lines(findings: Findings) -> list[Line]:
     lines += ceiling_lines(findings)
     lines += [("Not to be trusted", caution) for caution in _cautions(findings)]
     return [*lines, *_prices(findings), *_caveats(findings)]
+
+
+def _not_accepted(findings: Findings) -> list[Line]:
+    """A line for each server that cannot win because it does not cope with the log's requests."""
+    said = {}
+    for run in findings.results.runs:
+        if run.bars_its_server:
+            names = [name for name in (run.model_name, run.variant, run.build) if name and name != DEFAULT]
+            said[f"{'-'.join(names)} on {run.host.name}"] = f"{run.reasons[0]} {run.remedy}"
+    return [WarningLine(f"{server} cannot take your requests", why) for server, why in said.items()]
 
 
 def headline_table(findings: Findings) -> Table:

@@ -46,7 +46,7 @@ def _lacking_on_host(study: HostStudy, runs: Sequence[Run]) -> Iterator[Unmeasur
     by_key = group_by(runs, lambda run: run.key)
     refused = set()
     for each in study.planned:
-        if any(run.not_accepted and not run.retried for run in by_key.get(each.key, [])):
+        if any(run.bars_its_server for run in by_key.get(each.key, [])):
             refused.add(each.server)
     for repeats in group_by(study.planned, lambda each: (each.server, each.workload, each.load)).values():
         if repeats[0].server in refused:

@@ -19,7 +19,7 @@ class Reply:
 
     content: str = ""
     reasoning: str = ""
-    calls: dict[object, Call] = field(default_factory=dict)  # By index.
+    calls: dict[int, Call] = field(default_factory=dict)  # By index.
     finish_reason: str | None = None
     error: str | None = None  # A stream that has begun can report one only like this.
 
@@ -48,8 +48,9 @@ def read_reply(text: str) -> Reply | None:
 def _add(reply: Reply, part: object) -> None:
     reply.content += str(dig(part, "content") or "")
     reply.reasoning += str(dig(part, "reasoning") or dig(part, "reasoning_content") or "")
-    for place, piece in enumerate(dig(part, "tool_calls") or []):
+    pieces = dig(part, "tool_calls")
+    for place, piece in enumerate(pieces if isinstance(pieces, list) else []):
         index = dig(piece, "index")
-        call = reply.calls.setdefault(place if index is None else index, Call())
+        call = reply.calls.setdefault(index if isinstance(index, int) else place, Call())
         call.name += str(dig(piece, "function", "name") or "")
         call.arguments += str(dig(piece, "function", "arguments") or "")
