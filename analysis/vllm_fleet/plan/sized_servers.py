@@ -1,6 +1,6 @@
 """Sizes each of a study's servers for a host, or says why it cannot run there."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import ceil
 
@@ -166,25 +166,30 @@ def size_servers(
             sized.skip(server, server.build, reasons)
         else:
             sized.fitted.append(FittedServer(server, layout, lookup, needs))
-            for warning in needs.warnings:
+            for warning in _warnings_for(sized.fitted[-1], model.id):
                 sized.warn(warning)
-            if needs.whole_context > layout.max_model_len:
-                sized.warn(
-                    f"{server.name} has a context of {layout.max_model_len} tokens, and may refuse the log's longest "
-                    f"request, which with its max_tokens needs about {needs.whole_context}."
-                )
-            if layout.unknowns:
-                sized.warn(f"{model.id} cannot be sized, so its settings are a guess. {' '.join(layout.unknowns)}")
-            if server.settings.speculates and any(each.dataset == "random" for each in server.workloads.values()):
-                sized.warn(f"{server.name}: {RANDOM_SPECULATION}")
-            if _lacks_slack(server, layout):
-                sized.warn(
-                    f"{server.name}: a random prompt can come out a token too long for the context of "
-                    f"{layout.max_model_len}, which fails its run. Raise fleet_max_model_len, or shorten the requests."
-                )
     for warning in lengths.warnings:
         sized.warn(warning)
     return sized
+
+
+def _warnings_for(fitted: FittedServer, model_id: str) -> Iterator[str]:
+    server, layout = fitted.server, fitted.layout
+    yield from fitted.needs.warnings
+    if fitted.needs.whole_context > layout.max_model_len:
+        yield (
+            f"{server.name} has a context of {layout.max_model_len} tokens, and may refuse the log's longest "
+            f"request, which with its max_tokens needs about {fitted.needs.whole_context}."
+        )
+    if layout.unknowns:
+        yield f"{model_id} cannot be sized, so its settings are a guess. {' '.join(layout.unknowns)}"
+    if server.settings.speculates and any(each.dataset == "random" for each in server.workloads.values()):
+        yield f"{server.name}: {RANDOM_SPECULATION}"
+    if _lacks_slack(server, layout):
+        yield (
+            f"{server.name}: a random prompt can come out a token too long for the context of "
+            f"{layout.max_model_len}, which fails its run. Raise fleet_max_model_len, or shorten the requests."
+        )
 
 
 def shared_spare(

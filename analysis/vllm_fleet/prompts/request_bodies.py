@@ -25,8 +25,8 @@ _GENERATION_KEYS = (
 )
 _POOLING_KEYS = ("dimensions", "encoding_format", "truncate_prompt_tokens", "top_n")
 _ROLES = ("system", "developer", "user", "assistant", "tool")
-# It becomes a word of the server's command, so it must not look like a flag.
-_SERVABLE_NAME = re.compile(r"[\w/][\w ./:@+-]{0,127}")
+# It becomes a word of the server's command, so no part of it may look like a flag.
+_SERVABLE_NAME = re.compile(r"(?!.* -)[\w/][\w ./:@+-]{0,127}")
 
 
 def model_name(row: Row) -> str | None:

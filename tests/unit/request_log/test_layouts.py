@@ -211,9 +211,9 @@ def test_litellms_cut_texts_get_their_length_and_its_refusals_and_cache_hits_are
 
 
 def test_a_name_that_would_be_a_flag_is_not_served():
-    summary = read([logged([user("q")], model=name) for name in ("--api-key", "a\nb", "gpt-4o")]).summary
+    summary = read([logged([user("q")], model=name) for name in ("--api-key", "a --port 1", "a\nb", "gpt-4o")]).summary
     assert summary.profile["names"] == {"gpt-4o": 1}
-    assert summary.rows["altered"] == {"ask for a model by a name that no server can have": 2}
+    assert summary.rows["altered"] == {"ask for a model by a name that no server can have": 3}
 
 
 def test_other_spans_are_no_requests_and_rows_without_content_are_a_trace():
