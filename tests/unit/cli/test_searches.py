@@ -36,8 +36,8 @@ def test_tune_finds_the_faster_value_replays_and_hands_it_to_the_next_study(flee
 def test_capacity_finds_a_known_limit_and_feeds_the_cost_table(fleet, local_host):
     # A fourth request waits for a whole reply, which takes over a second.
     log = local_host.folder / "log.jsonl"
-    rows = [{"system": "w0", "prompt": f"w{n}", "max_tokens": 40} for n in range(15)]
-    rows.append({"prompt": "w0 " * 1400, "max_tokens": 40})  # No load reaches it, but the server must hold it.
+    rows = [{"system": "w0", "prompt": f"w{n}", "output_tokens": 40} for n in range(15)]
+    rows.append({"prompt": "w0 " * 1400, "output_tokens": 40})  # The server must hold it.
     log.write_text("\n".join(map(json.dumps, rows)))
     workload = {"dataset": "prompts", "source": str(log), "prompts": 4, "concurrency": 2, "warmups": 0}
     local_host.variables["fleet_extra_env"] |= {"STANDIN_CAPACITY": 3, "STANDIN_TOKEN_MS": 25}
