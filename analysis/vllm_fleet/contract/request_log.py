@@ -65,7 +65,7 @@ class Example(TypedDict):
     shape: str  # In words, such as "with tools".
     path: str
     body: dict[str, object]
-    expects_a_call: bool  # Its logged reply was a tool call.
+    expects_a_call: bool  # It demands a tool call, or its logged reply was one.
 
 
 class Acceptance(TypedDict):
@@ -81,4 +81,4 @@ def unproven_calls(found: Acceptance) -> str | None:
     """Returns what to say of a server whose tool parser was never seen to work, to follow its name."""
     if found["calls_parsed"] or not found["calls_expected"]:
         return None
-    return f"made no tool call in {found['calls_expected']} replies to requests that the log answers with one"
+    return f"made no tool call in {found['calls_expected']} replies to requests that should get one"

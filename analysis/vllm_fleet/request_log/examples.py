@@ -29,6 +29,8 @@ class ExamplePicker:
     def add(self, entry: Entry) -> None:
         if entry.has_failed or (isinstance(entry.request, Request) and entry.request.is_trace):
             return
+        if any(entry.shape) and entry.cap and (entry.reply_tokens or 0) >= entry.cap:
+            return  # Its logged call or JSON was cut off, so no server can be blamed for the same.
         if isinstance(entry.request, Texts) and not entry.request.settings:
             return  # A mere text is no request, and a run sends it as it is.
         shape = _shape_of(entry)
@@ -70,7 +72,7 @@ def _shape_of(entry: Entry) -> str:
     request = entry.request
     if isinstance(request, Texts):
         return "to rerank" if request.query else "to embed"
-    if entry.has_tools and request.calls_a_tool:
+    if entry.has_tools and (request.calls_a_tool or request.body.get("tool_choice") not in (None, "auto")):
         return _CALL
     if request.messages[-1]["role"] == "tool":
         return "with a tool's result"

@@ -11,6 +11,7 @@ RULES = " ".join(f"Rule {n}: answer a question on topic {n * 7} in {n % 3 + 1} p
 STATE = {"type": "object", "properties": {"open": {"type": "boolean"}}, "required": ["open"]}
 STATE["additionalProperties"] = False
 TOOL = {"type": "function", "function": {"name": "find_order", "description": "Finds it.", "parameters": STATE}}
+TOOL["function"]["strict"] = True
 CALLS = {"tools": [TOOL], "tool_choice": {"type": "function", "function": {"name": "find_order"}}}
 FORMAT = {"response_format": {"type": "json_schema", "json_schema": {"name": "state", "schema": STATE}}}
 TOOLS_IN_TEMPLATE = "{% if tools %}Call these in <tool_call> tags: {{ tools | tojson }}\n{% endif %}"
@@ -28,7 +29,7 @@ def conversations():
     bodies = []
     for number, keys in enumerate([{}, CALLS, FORMAT, {}]):
         messages = [*earlier, {"role": "user", "content": f"And order {number}, for Zebedee?"}]
-        bodies.append({"model": "support-bot", "messages": messages, "max_tokens": 24, "temperature": 0, **keys})
+        bodies.append({"model": "support-bot", "messages": messages, "max_tokens": 48, "temperature": 0, **keys})
     return bodies
 
 

@@ -5,6 +5,8 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from vllm_fleet.contract.request_log import unproven_calls
+from vllm_fleet.host.acceptance import send_examples
 from vllm_fleet.host.acceptance.faults import call_fault, format_fault, is_all_thought
 from vllm_fleet.host.acceptance.send_examples import as_whole
 from vllm_fleet.host.acceptance.server_words import without_users_text
@@ -14,7 +16,7 @@ from vllm_fleet.report.write import write_report
 from vllm_fleet.upstream.replies import Call, Reply, read_reply
 
 from tests.standin.files import write_encoder, write_model
-from tests.unit.request_log.logs import FORMAT, TOOL, support_rows, user, workload_of
+from tests.unit.request_log.logs import FORMAT, TOOL, logged, support_rows, user, workload_of
 
 
 @pytest.fixture
@@ -57,6 +59,20 @@ def test_a_server_that_does_not_cope_is_stopped_at_once_with_its_words(host, set
     assert (record["status"], words in record["reasons"][0]) == ("invalid", True)
     assert remedy in status["failed"][0]["remedy"]
     assert host.machine.client_runs == 0
+
+
+@pytest.mark.parametrize(("max_tokens", "is_accepted"), [(4, False), (None, True)])
+def test_a_call_that_the_requests_own_cap_cuts_off_fails_and_one_that_we_cut_off_is_unproven(
+    host, monkeypatch, max_tokens, is_accepted
+):
+    monkeypatch.setattr(send_examples, "read_reply", lambda text: Reply("<tool_call>{", finish_reason="length"))
+    forced = {"tools": [TOOL], "tool_choice": "required", "max_tokens": max_tokens}
+    host.run(workloads=workload_of(host.folder, [logged([user(f"w{n}")], **forced) for n in range(4)]))
+    (record,) = host.records()
+    if is_accepted:
+        assert "made no tool call" in unproven_calls(record["acceptance"])
+    else:
+        assert "ran to the request's max_tokens" in record["reasons"][0]
 
 
 def test_one_chance_failure_is_not_held_against_a_server(host):
@@ -142,24 +158,23 @@ def test_an_embedding_server_answers_to_its_logs_name(host):
 )
 def test_a_call_is_judged_by_whether_a_client_could_use_it(choice, reply, fault):
     body = {"tools": [TOOL], "tool_choice": choice}
-    assert call_fault(body, reply) is None  # It was cut short, so nothing is known.
-    reply.finish_reason = "stop"
     found = call_fault(body, reply)
     assert found is None if fault is None else fault in found
 
 
 @pytest.mark.parametrize(
-    ("text", "finish_reason", "fault"),
+    ("text", "is_whole", "fault"),
     [
-        ('{"urgent": true}', "stop", None),
-        ('{"urgent": 1}', "stop", "it breaks the schema's rule `type`"),
-        ('```json\n{"urgent": true}\n```', "stop", "it does not parse"),
-        ('{"urg', "length", None),
-        ("Well, I think", "length", "it does not begin as JSON"),
+        ('{"urgent": true}', True, None),
+        ('{"urgent": 1}', True, "it breaks the schema's rule `type`"),
+        ('```json\n{"urgent": true}\n```', True, "it does not parse"),
+        ('{"urg', False, None),
+        ('{"urg', True, "it does not parse"),
+        ("Well, I think", False, "it does not begin as JSON"),
     ],
 )
-def test_json_is_held_to_its_schema(text, finish_reason, fault):
-    assert format_fault({"response_format": FORMAT}, Reply(text, finish_reason=finish_reason), broken_rule) == fault
+def test_json_is_held_to_its_schema(text, is_whole, fault):
+    assert format_fault({"response_format": FORMAT}, Reply(text), is_whole, broken_rule) == fault
 
 
 def test_a_reply_that_is_all_reasoning_is_one_only_if_it_ended():

@@ -12,7 +12,7 @@ from vllm_fleet.report.text.traffic import traffic_lines
 from vllm_fleet.request_log import reader, sampling
 from vllm_fleet.request_log.times import time_of
 
-from tests.unit.request_log.logs import TOOL, logged, read, support_rows, user
+from tests.unit.request_log.logs import FORMAT, TOOL, logged, read, support_rows, user
 
 NOON = 1_796_126_400  # 2026-12-01T12:00:00Z
 
@@ -160,10 +160,11 @@ def test_long_rows_are_held_in_bounded_memory_and_too_many_are_refused(monkeypat
         read(iter(lambda: "endless", None))
 
 
-def test_examples_cover_each_shape_and_name_but_no_row_that_failed():
+def test_examples_cover_each_shape_and_name_but_no_row_that_failed_or_was_cut_off():
     rare = logged([user("q")], model="other-name")
     failed = {"status_code": 500, **logged([user("q")], logprobs=True)}
-    examples = read([*support_rows(30), rare, failed]).examples
+    cut_off = logged([user("q")], max_tokens=3, top_p=0.5, response_format=FORMAT)
+    examples = read([*support_rows(30), rare, failed, cut_off]).examples
     shapes = [example["shape"] for example in examples]
     assert {shape: shapes.count(shape) for shape in shapes} == {
         "with one question": 3,
@@ -172,4 +173,5 @@ def test_examples_cover_each_shape_and_name_but_no_row_that_failed():
         "for a set format": 2,
     }
     assert rare["request"] in [example["body"] for example in examples]
+    assert len(read([logged([user("Yes or no?")], max_tokens=3)]).examples) == 1
     assert read(["plain", "prompts"]).examples == []

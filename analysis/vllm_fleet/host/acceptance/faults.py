@@ -24,7 +24,8 @@ def offers_tools(body: Body) -> bool:
 
 
 def call_fault(body: Body, reply: Reply) -> str | None:
-    if not offers_tools(body) or reply.is_cut_short:
+    """Judges a reply that is all that a client would get."""
+    if not offers_tools(body):
         return None
     for call in reply.calls.values():
         if not call.name or json_object(call.arguments or "{}") is None:
@@ -40,12 +41,13 @@ def call_fault(body: Body, reply: Reply) -> str | None:
     return None
 
 
-def format_fault(body: Body, reply: Reply, broken_rule: BrokenRule) -> str | None:
+def format_fault(body: Body, reply: Reply, is_whole: bool, broken_rule: BrokenRule) -> str | None:
+    """Of a reply that is not whole, because we did not wait for its end, only the beginning is judged."""
     schema = _schema_of(body)
     if schema is None or reply.calls:
         return None
     text = reply.content.strip()
-    if reply.is_cut_short:
+    if not is_whole:
         is_words = text and dig(schema, "type") == "object" and not text.startswith("{")
         return "it does not begin as JSON" if is_words else None
     try:

@@ -26,6 +26,7 @@ _BYTES_A_STREAMED_TOKEN = 300
 _CAPS = ("max_completion_tokens", "max_tokens")
 _SCHEMA_SECONDS = 60
 _OTHER_TOOL_PARSER = "Set fleet_tool_parser to the one that the model's card gives, or take another model or build."
+_HIGHER_CAP = "Take another model, or have the clients ask for more max_tokens, and change that in the log."
 _OTHER_FORMAT = (
     "Ask for it with response_format. If the request does, check fleet_reasoning_parser, or take another build."
 )
@@ -90,6 +91,7 @@ class Examiner:
         return self._sound_reply(server, example, body)
 
     def _sound_reply(self, server: RunningServer, example: Example, body: Body) -> Reply:
+        """Returns an empty reply for one whose end was not awaited, which proves nothing."""
         most_bytes = _LONGEST_REPLY * _BYTES_A_STREAMED_TOKEN if body.get("stream") else None
         status, text = server.post(example["path"], body, self._timeout, most_bytes)
         if status != 200:
@@ -107,11 +109,17 @@ class Examiner:
         if is_all_thought(reply):
             reason = Code.REPLY_UNUSABLE.reason(asked=asked, fault="is all reasoning, and has no content")
             raise RunFailed(reason, "Set fleet_reasoning_parser to the one that the model's card gives, or to none.")
-        if fault := call_fault(body, reply):
-            raise RunFailed(Code.CALL_NOT_PARSED.reason(asked=asked, fault=fault), _OTHER_TOOL_PARSER)
-        if fault := format_fault(body, reply, self._broken_rule):
-            raise RunFailed(Code.FORMAT_BROKEN.reason(asked=asked, fault=fault), _OTHER_FORMAT)
-        return reply
+        is_at_own_cap = reply.finish_reason == "length" and _caps(body) == _caps(example["body"]) != []
+        is_whole = is_at_own_cap or not reply.is_cut_short
+        if is_at_own_cap:
+            asked += ", which ran to the request's max_tokens"
+        if is_whole and (fault := call_fault(body, reply)):
+            reason = Code.CALL_NOT_PARSED.reason(asked=asked, fault=fault)
+            raise RunFailed(reason, _HIGHER_CAP if is_at_own_cap else _OTHER_TOOL_PARSER)
+        if fault := format_fault(body, reply, is_whole, self._broken_rule):
+            reason = Code.FORMAT_BROKEN.reason(asked=asked, fault=fault)
+            raise RunFailed(reason, _HIGHER_CAP if is_at_own_cap else _OTHER_FORMAT)
+        return reply if is_whole else Reply()
 
     def _require_tools_shown(self, server: RunningServer, body: Body) -> None:
         """A template that ignores tools makes as many tokens without them, and the server would say nothing."""
@@ -138,12 +146,16 @@ def as_whole(body: Body, most_tokens: int) -> dict[str, object]:
     """Returns the request for a reply that is not streamed, and has at most so many tokens."""
     whole = {**body, "stream": False}
     whole.pop("stream_options", None)  # vLLM refuses them without a stream.
-    caps = [count(body.get(key)) for key in _CAPS if key in body]
+    caps = _caps(body)
     if not caps or not all(cap and cap <= most_tokens for cap in caps):
         for key in (*_CAPS, "min_tokens"):
             whole.pop(key, None)
         whole["max_tokens"] = most_tokens
     return whole
+
+
+def _caps(body: Body) -> list[int | None]:
+    return [count(body.get(key)) for key in _CAPS if key in body]
 
 
 def _manners(path: str, body: Body) -> list[Body]:
