@@ -29,7 +29,7 @@ from transformers import AutoTokenizer
 tokenizer = AutoTokenizer.from_pretrained(sys.argv[1])
 for row in map(json.loads, sys.stdin):
     prompt = tokenizer.apply_chat_template(row["messages"], tokenize=False, add_generation_prompt=True)
-    print(json.dumps({"prompt": prompt, "output_tokens": row["max_tokens"]}))
+    print(json.dumps({"prompt": prompt, "output_tokens": row["output_tokens"]}))
 """
 
 
@@ -44,7 +44,7 @@ def write_conversations(path: Path) -> None:
                 ("user", "When?"),
             ]
             messages = [{"role": role, "content": text} for role, text in turns]
-            print(json.dumps({"messages": messages, "max_tokens": 8 + n % 16}), file=file)
+            print(json.dumps({"messages": messages, "output_tokens": 8 + n % 16}), file=file)
 
 
 def workloads(log: Path) -> dict[str, dict[str, Any]]:
