@@ -15,12 +15,10 @@ from vllm_fleet.study.schema import Model
 from vllm_fleet.study.servers import Server
 from vllm_fleet.upstream import flags, parsers
 
-_CHAT_TEMPLATE_REMEDY = "give it a template that does with --chat-template in fleet_extra_args"
-
 
 @dataclass(frozen=True)
 class LogNeeds:
-    """It is empty for a server with no request log."""
+    """What one server's request logs need of it. It is empty for a server without a log."""
 
     other_names: tuple[str, ...] = ()  # Beside the model's served name.
     # The names under which a build may have each parser, the best first.
@@ -58,7 +56,7 @@ def needs_of(
         cap = max(cap, log.summary.long_cap)
         if "prompt_tokens" in workload.model_fields_set:  # The user has said which prompts count.
             least = max(least, workload.token_range[0] + cap if cap else 0)
-        elif workload.rules.task is ModelTask.GENERATE:  # An encoder's long texts are only left out.
+        elif _generates(server, name):  # An encoder's long texts are only left out.
             least = max(least, own[name].context_needed or log.summary.least_context)
             likely = max(likely, own[name].context_needed or log.summary.likely_context)
             whole = max(whole, least, log.summary.longest_context)
@@ -124,7 +122,7 @@ def _tool_parsers(
     if template and is_ours_to_judge and not shows_tools(template):
         return (), (
             f"{model.id} cannot use the tools that {share} have, because its chat template does not show them to it. "
-            f"Take a model that can, or {_CHAT_TEMPLATE_REMEDY}.",
+            "Take a model that can, or give it a template that does with --chat-template in fleet_extra_args.",
         )
     if chosen or flags.find_flag(settings.extra_args, flags.TOOL_PARSER):
         return chosen, ()

@@ -13,7 +13,7 @@ from vllm_fleet.common.host_program_zip import release_mark
 from vllm_fleet.common.secrets import conceal_url
 from vllm_fleet.contract.model_tasks import ModelTask
 from vllm_fleet.contract.request_log import ReplySource
-from vllm_fleet.plan.parquet_to_json_lines import parquet_rows
+from vllm_fleet.plan.parquet_files import parquet_rows
 from vllm_fleet.plan.transfers import checked_sha256
 from vllm_fleet.prompts.row_files import is_parquet, kind_of_file, read_rows
 from vllm_fleet.request_log.summary import LogSummary, Wanted
@@ -44,7 +44,7 @@ def downloaded_copy(study: Study, workload: Workload) -> Path:
 
 
 def stored_log(study: Study, name: str) -> StoredLog:
-    """Raises FleetError if the workload's file cannot be read, or is no request log."""
+    """Returns a workload's log from the cache, reading it first if need be. Raises FleetError for a bad file."""
     workload = study.workloads[name]
     assert workload.source
     variable = f"fleet_workloads.{name}.source"
@@ -82,7 +82,7 @@ def _wanted(workload: Workload) -> Wanted:
 
 @lru_cache(maxsize=64)
 def _checked_once(path: Path, expected: str | None, variable: str, stamp: tuple[int, int, int]) -> str:
-    """`stamp` changes when the file does."""
+    """Returns the file's checked hash, which is computed again only when `stamp` changes."""
     return checked_sha256(path, expected, variable)
 
 

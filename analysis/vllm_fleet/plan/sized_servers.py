@@ -14,6 +14,7 @@ from vllm_fleet.plan.log_needs import LogNeeds, context_problem, needs_of
 from vllm_fleet.plan.models import shape_in
 from vllm_fleet.plan.request_lengths import LongestRequest, RequestLengths
 from vllm_fleet.sizing.candidate_layout import Demand
+from vllm_fleet.sizing.context_length import CONTEXT_STEP
 from vllm_fleet.sizing.host import GIB, Host, host_from_facts
 from vllm_fleet.sizing.layout import SLACK_TOKENS, Layout, size_server
 from vllm_fleet.sizing.memory_headroom import NO_SPARE, RankNeed, Spare, spare_memory
@@ -25,8 +26,6 @@ from vllm_fleet.study.settings import Settings
 from vllm_fleet.study.vllm_ci_suite import read_suite
 from vllm_fleet.study.workloads import Workload
 from vllm_fleet.upstream.flags import without_flag
-
-_CONTEXT_STEP = 1024
 
 
 @dataclass(frozen=True)
@@ -221,7 +220,7 @@ def _layout_with_context(
 ) -> Layout:
     """The server's layout, with a context of these tokens if a default's share of the memory would give it fewer."""
     layout = layout_of(server, host, shape, own, spare)
-    tokens = min(ceil(tokens / _CONTEXT_STEP) * _CONTEXT_STEP, shape.context_limit or 0)
+    tokens = min(ceil(tokens / CONTEXT_STEP) * CONTEXT_STEP, shape.context_limit or 0)
     if server.settings.max_model_len != "auto" or layout.problems or tokens <= layout.max_model_len:
         return layout
     longer = replace(server, settings=server.settings.model_copy(update={"max_model_len": tokens}))

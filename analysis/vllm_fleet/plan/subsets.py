@@ -12,7 +12,7 @@ from vllm_fleet.contract.facts import HostFacts, Installed
 from vllm_fleet.contract.model_tasks import ModelTask
 from vllm_fleet.contract.prompt_subsets import RequestsRecipe, SubsetPlan, SubsetRecipe
 from vllm_fleet.plan.models import found_model, model_folder, shape_of
-from vllm_fleet.plan.parquet_to_json_lines import as_json_lines
+from vllm_fleet.plan.parquet_files import as_json_lines
 from vllm_fleet.plan.request_logs import StoredLog, stored_log
 from vllm_fleet.plan.transfers import Staging, checked_sha256
 from vllm_fleet.prompts.row_files import is_parquet, kind_of_file

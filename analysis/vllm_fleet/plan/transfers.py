@@ -38,7 +38,7 @@ class Staging:
         return str(target)
 
     def stage_private(self, path: Path) -> str:
-        """The same for a file of our cache that holds a user's requests."""
+        """Stages a file of our cache that holds a user's requests, and returns its path on the host."""
         target = self.stage(str(path), None, path.name, "fleet_cache_dir")
         self.uploads[target]["mode"] = "0600"
         return target

@@ -7,13 +7,12 @@ from typing import Any
 
 from vllm_fleet.common.untrusted_values import count
 from vllm_fleet.prompts.first_turns import opening_exchange
-from vllm_fleet.prompts.request import Message, Request
+from vllm_fleet.prompts.request import ROLES, Message, Request
 from vllm_fleet.prompts.request_bodies import generation_keys, written_messages, written_tools
 from vllm_fleet.prompts.row_values import NO_TEXT, NOT_TEXT, OTHER_ENDPOINT, LeftOut, as_object, token_count, unpacked
 from vllm_fleet.prompts.rows import Row
 from vllm_fleet.prompts.turns import Turn, reasoning_of
 
-_ROLES = ("system", "developer", "user", "assistant", "tool")
 _LIMITS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
 _BAD_TOOLS = "have tools or tool calls that are not in OpenAI's format"
 
@@ -109,7 +108,7 @@ def _messages(turns: list[Turn]) -> list[Message]:
         if turn.role == "function_call":
             message = {"role": "assistant", "content": ""}
             calls = unpacked(turn.text) or dict(turn.keys)
-        if message["role"] not in _ROLES:
+        if message["role"] not in ROLES:
             raise LeftOut("have a turn that we cannot read, or whose speaker we do not know")
         if calls:
             message["tool_calls"] = [_call(each) for each in (calls if isinstance(calls, list) else [calls])]

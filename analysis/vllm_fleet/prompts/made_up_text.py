@@ -24,7 +24,7 @@ class MadeUpText:
         self._words = [word for word in _WORDS.split() if len(encode(f"the {word}")) == alone + 1] or _WORDS.split()
 
     def prompt(self, trace: Request, number: int) -> str:
-        """`number` tells apart the rows that have no hashes, which share nothing."""
+        """Returns words of the trace row's length. `number` tells apart rows without hashes, which share nothing."""
         length = max((trace.prompt_tokens or 0) - self._special_tokens, 1)
         hashes = trace.prefix_hashes or [f"row {number}"]
         # Traces do not say how long a block is, but it is a power of two, and only the last is not full.

@@ -11,6 +11,7 @@ from vllm_fleet.prompts.token_estimates import estimate_tokens
 Message = dict[str, Any]
 """As OpenAI's chat endpoint takes it."""
 
+ROLES = ("system", "developer", "user", "assistant", "tool")
 LONGEST_UNCAPPED_REPLY = 2048  # For a row without max_tokens, so that a model that loops still ends.
 _TOKENS_AROUND_A_MESSAGE = 4
 

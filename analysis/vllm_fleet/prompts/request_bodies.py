@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from vllm_fleet.prompts.request import ROLES
 from vllm_fleet.prompts.row_values import Json, objects_in, unpacked
 from vllm_fleet.prompts.rows import Row
 
@@ -24,7 +25,6 @@ _GENERATION_KEYS = (
     *FORMAT_KEYS,
 )
 _POOLING_KEYS = ("dimensions", "encoding_format", "truncate_prompt_tokens", "top_n")
-_ROLES = ("system", "developer", "user", "assistant", "tool")
 # It becomes a word of the server's command, so no part of it may look like a flag.
 _SERVABLE_NAME = re.compile(r"(?!.* -)[\w/][\w ./:@+-]{0,127}")
 
@@ -50,7 +50,7 @@ def written_messages(row: Row, count: int) -> list[Json] | None:
         return None
     for message in messages:
         content = message.get("content", "" if "tool_calls" in message else False)
-        if message.get("role") not in _ROLES or "function_call" in message:
+        if message.get("role") not in ROLES or "function_call" in message:
             return None
         if isinstance(content, list):
             if not all(isinstance(part, dict) and part.get("type") == "text" and "text" in part for part in content):

@@ -13,6 +13,7 @@ from vllm_fleet.prompts.rows import Row
 from vllm_fleet.prompts.sample_file import AnyRequest
 from vllm_fleet.prompts.token_estimates import estimate_tokens
 from vllm_fleet.request_log.times import time_of
+from vllm_fleet.upstream.requests import offers_tools
 
 # Tokenizers differ, and ours is an estimate. A count that is off by more shows that part of the request was missed.
 ESTIMATE_FACTOR = 2.5
@@ -44,7 +45,7 @@ class Entry:
 
     @property
     def has_tools(self) -> bool:
-        return "tools" in self.request.body and self.request.body.get("tool_choice") != "none"
+        return offers_tools(self.request.body)
 
     @property
     def has_format(self) -> bool:

@@ -8,6 +8,7 @@ from vllm_fleet.prompts.request_bodies import FORMAT_KEYS
 from vllm_fleet.prompts.retrieval_texts import Texts
 from vllm_fleet.prompts.row_values import first_of
 from vllm_fleet.request_log.entries import Entry
+from vllm_fleet.upstream.requests import demands_a_call, endpoint_of
 
 _CALL = "that should call a tool"
 _OF_A_SHAPE = 2
@@ -72,7 +73,7 @@ def _shape_of(entry: Entry) -> str:
     request = entry.request
     if isinstance(request, Texts):
         return "to rerank" if request.query else "to embed"
-    if entry.has_tools and (request.calls_a_tool or request.body.get("tool_choice") not in (None, "auto")):
+    if entry.has_tools and (request.calls_a_tool or demands_a_call(request.body)):
         return _CALL
     if request.messages[-1]["role"] == "tool":
         return "with a tool's result"
@@ -101,11 +102,4 @@ def _traits_of(entry: Entry) -> _Traits:
 
 def _example(shape: str, entry: Entry) -> Example:
     body = entry.request.body
-    path = "/v1/chat/completions"
-    if "prompt" in body:
-        path = "/v1/completions"
-    elif "documents" in body:
-        path = "/v1/rerank"
-    elif "input" in body:
-        path = "/v1/embeddings"
-    return {"shape": shape, "path": path, "body": body, "expects_a_call": shape == _CALL}
+    return {"shape": shape, "path": endpoint_of(body), "body": body, "expects_a_call": shape == _CALL}

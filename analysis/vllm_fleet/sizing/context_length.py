@@ -20,7 +20,7 @@ from vllm_fleet.sizing.weights import DTYPE_BYTES
 from vllm_fleet.study.settings import Settings
 from vllm_fleet.upstream import flags
 
-_CONTEXT_STEP = 1024
+CONTEXT_STEP = 1024
 _LIMIT_IF_NONE_IS_GIVEN = 2048  # What vLLM assumes.
 # vLLM runs a whole step as it starts, and a much longer one would take a CPU many minutes.
 _LONGEST_SINGLE_STEP = 8192
@@ -43,12 +43,12 @@ def choose_context(base: Candidate, spare: Spare) -> Choice:
         return Choice(base.max_model_len, f"covers the workload's longest request, of {base.demand.max_tokens} tokens")
     if not _obstacle(base, limit.value, spare):
         return limit
-    lengths = [*range(_CONTEXT_STEP, limit.value, _CONTEXT_STEP), limit.value]
+    lengths = [*range(CONTEXT_STEP, limit.value, CONTEXT_STEP), limit.value]
     fitting = bisect_left(lengths, True, key=lambda tokens: bool(_obstacle(base, tokens, spare)))
     reason = f"as much of {limit.value} as {_obstacle(base, lengths[fitting], spare)} allows"
     if base.dtype == "float32" and base.settings.kv_cache_gib == "auto":
         reason += " in float32"
-    return Choice(max(fitting * _CONTEXT_STEP, base.max_model_len), reason)
+    return Choice(max(fitting * CONTEXT_STEP, base.max_model_len), reason)
 
 
 def choose_cache(base: Candidate, context: int, spare: Spare) -> Choice:

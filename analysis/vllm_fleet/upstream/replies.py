@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from vllm_fleet.common.untrusted_values import dig, json_object
@@ -32,8 +33,13 @@ def read_reply(text: str) -> Reply | None:
     """Returns None if the text is no such reply. A stream may break off at any byte."""
     whole = json_object(text)
     events = [whole] if whole else [json_object(line[5:]) for line in text.split("\n") if line.startswith("data:")]
+    return joined_reply(filter(None, events))
+
+
+def joined_reply(events: Iterable[Mapping[str, object]]) -> Reply | None:
+    """Returns the reply that a stream's parsed events add up to, or None if they have no choice."""
     reply = None
-    for event in filter(None, events):
+    for event in events:
         if event.get("error"):
             return Reply(error=str(dig(event, "error", "message") or event["error"]))
         choices = event.get("choices")

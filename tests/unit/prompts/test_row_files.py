@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from vllm_fleet.common.errors import FleetError
-from vllm_fleet.plan.parquet_to_json_lines import as_json_lines
+from vllm_fleet.plan.parquet_files import as_json_lines
 from vllm_fleet.prompts.json_rows import MAX_DEPTH, MAX_ROW_CHARACTERS
 from vllm_fleet.prompts.row_files import read_rows
 

@@ -28,7 +28,7 @@ def command(
 ) -> None:
     """Pick first turns of a given length from a dataset, for `vllm bench serve`."""
     from vllm_fleet.contract.prompt_subsets import SubsetRecipe
-    from vllm_fleet.plan.parquet_to_json_lines import as_json_lines
+    from vllm_fleet.plan.parquet_files import as_json_lines
     from vllm_fleet.prompts.row_files import is_parquet
     from vllm_fleet.prompts.subset import SAMPLER_MAX_PROMPT_TOKENS, build_subset
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from vllm_fleet.common.untrusted_values import dig, json_object
 from vllm_fleet.upstream.replies import Reply
+from vllm_fleet.upstream.requests import Body, demands_a_call, offers_tools
 
-Body = Mapping[str, object]
 BrokenRule = Callable[[object, object], "str | None"]
 """Given a schema and a value, it returns the keyword of a rule that the value breaks."""
 
@@ -19,12 +19,8 @@ _CALL_MARKUP = re.compile(
 )
 
 
-def offers_tools(body: Body) -> bool:
-    return bool(body.get("tools")) and body.get("tool_choice") != "none"
-
-
 def call_fault(body: Body, reply: Reply) -> str | None:
-    """Judges a reply that is all that a client would get."""
+    """Returns what is wrong with the tool calls of a whole reply, or None."""
     if not offers_tools(body):
         return None
     for call in reply.calls.values():
@@ -34,7 +30,7 @@ def call_fault(body: Body, reply: Reply) -> str | None:
         return None
     if _CALL_MARKUP.search(reply.content) or _names_a_call(body, reply.content):
         return "the call is left in its text"
-    if body.get("tool_choice") not in (None, "auto"):
+    if demands_a_call(body):
         return "the request demands one"
     if not (reply.content.strip() or reply.reasoning):
         return "it is empty, so the parser may have dropped the call"
@@ -42,7 +38,7 @@ def call_fault(body: Body, reply: Reply) -> str | None:
 
 
 def format_fault(body: Body, reply: Reply, is_whole: bool, broken_rule: BrokenRule) -> str | None:
-    """Of a reply that is not whole, because we did not wait for its end, only the beginning is judged."""
+    """Returns how the reply breaks the format asked for, or None. If it is not whole, only its start is judged."""
     schema = _schema_of(body)
     if schema is None or reply.calls:
         return None

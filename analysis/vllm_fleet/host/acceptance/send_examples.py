@@ -12,13 +12,14 @@ from vllm_fleet.contract.failure import RunFailed
 from vllm_fleet.contract.invalid_run_reasons import Code, fails_acceptance
 from vllm_fleet.contract.plan import NamedServer, ServingPlan, StudyPlan
 from vllm_fleet.contract.request_log import Acceptance, Example
-from vllm_fleet.host.acceptance.faults import Body, call_fault, format_fault, is_all_thought, offers_tools
+from vllm_fleet.host.acceptance.faults import call_fault, format_fault, is_all_thought
 from vllm_fleet.host.acceptance.server_words import without_users_text
 from vllm_fleet.host.in_build.ask import NoAnswer, ask_in_build
 from vllm_fleet.host.servers.running_server import RunningServer
 from vllm_fleet.host.system.os_interface import Machine
 from vllm_fleet.upstream.refusals import remedy_for_refusal
 from vllm_fleet.upstream.replies import Reply, read_reply
+from vllm_fleet.upstream.requests import Body, offers_tools
 
 # No reply is awaited beyond this. A stream is closed there, and a whole reply gets it as its cap.
 _LONGEST_REPLY = 512
@@ -44,7 +45,7 @@ class Examiner:
 
     @property
     def examples_hash(self) -> str | None:
-        """None if the server has no examples. Their folders are named by their content."""
+        """A hash of the server's examples and names, or None without examples. Their folders are named by content."""
         folders = [Path(path).parent.name for path in self._planned.get("examples", [])]
         return digest([folders, self._planned.get("other_names", [])]) if folders else None
 
@@ -82,7 +83,7 @@ class Examiner:
         return RunFailed(reason, remedy_for_refusal(status, text))
 
     def _reply_within_two_tries(self, server: RunningServer, example: Example, body: Body) -> Reply:
-        """A sampled reply can go wrong by chance, and that alone must not roll back a sound server."""
+        """Asks again after a bad reply, because a sampled one can go wrong by chance on a sound server."""
         try:
             return self._sound_reply(server, example, body)
         except RunFailed as error:
@@ -91,7 +92,7 @@ class Examiner:
         return self._sound_reply(server, example, body)
 
     def _sound_reply(self, server: RunningServer, example: Example, body: Body) -> Reply:
-        """Returns an empty reply for one whose end was not awaited, which proves nothing."""
+        """Sends one request, and raises RunFailed for a bad reply. One whose end was not awaited comes back empty."""
         most_bytes = _LONGEST_REPLY * _BYTES_A_STREAMED_TOKEN if body.get("stream") else None
         status, text = server.post(example["path"], body, self._timeout, most_bytes)
         if status != 200:
@@ -109,7 +110,8 @@ class Examiner:
         if is_all_thought(reply):
             reason = Code.REPLY_UNUSABLE.reason(asked=asked, fault="is all reasoning, and has no content")
             raise RunFailed(reason, "Set fleet_reasoning_parser to the one that the model's card gives, or to none.")
-        is_at_own_cap = reply.finish_reason == "length" and _caps(body) == _caps(example["body"]) != []
+        own_caps = _caps(example["body"])
+        is_at_own_cap = reply.finish_reason == "length" and bool(own_caps) and _caps(body) == own_caps
         is_whole = is_at_own_cap or not reply.is_cut_short
         if is_at_own_cap:
             asked += ", which ran to the request's max_tokens"
@@ -122,7 +124,7 @@ class Examiner:
         return reply if is_whole else Reply()
 
     def _require_tools_shown(self, server: RunningServer, body: Body) -> None:
-        """A template that ignores tools makes as many tokens without them, and the server would say nothing."""
+        """Raises RunFailed if the prompt has as many tokens without its tools, which vLLM would drop silently."""
         counts = []
         for keys in (("messages", "chat_template_kwargs", "tools"), ("messages", "chat_template_kwargs")):
             asked = {"model": self._served_name, **{key: body[key] for key in keys if key in body}}

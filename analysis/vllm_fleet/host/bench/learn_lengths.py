@@ -14,9 +14,9 @@ from vllm_fleet.common.files import write_atomically, write_json
 from vllm_fleet.common.hostpaths import subset_marker
 from vllm_fleet.common.untrusted_values import count, dig, json_object
 from vllm_fleet.contract.prompt_subsets import SubsetInfo
-from vllm_fleet.host.acceptance.faults import Body
 from vllm_fleet.host.acceptance.send_examples import Examiner, as_whole
 from vllm_fleet.host.bench.hang_watch import HangWatch
+from vllm_fleet.upstream.requests import Body, endpoint_of
 
 _AT_ONCE = 16
 
@@ -57,7 +57,7 @@ def _reply_lengths(examiner: Examiner, watch: HangWatch, bodies: list[dict[str, 
 
 
 def _reply_length(examiner: Examiner, watch: HangWatch, body: Body) -> int:
-    path = "/v1/completions" if "prompt" in body else "/v1/chat/completions"
+    path = endpoint_of(body)
     status, text = watch.server.post(path, body, watch.timeouts["run"])
     if status != 200:  # As in acceptance, one failure may be chance.
         status, text = watch.server.post(path, body, watch.timeouts["run"])

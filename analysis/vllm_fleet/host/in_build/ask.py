@@ -12,7 +12,7 @@ from vllm_fleet.host.system.os_interface import Machine
 
 
 class NoAnswer(Exception):
-    """Its message says why, in a few words."""
+    """A script in the build's venv gave no answer. The message says why, in a few words."""
 
 
 def ask_in_build(

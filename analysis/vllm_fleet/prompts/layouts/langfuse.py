@@ -54,12 +54,12 @@ class Langfuse(Layout):
 
 
 def _defines_a_tool(message: Json) -> bool:
-    """LangChain's callback appends each of a request's tools to its messages."""
+    """Whether the message is one of the request's tools, which LangChain's callback appends to its messages."""
     content = message.get("content")
     is_definition = isinstance(content, dict) and bool({"function", "parameters", "input_schema"} & content.keys())
     return message.get("role") == "tool" and is_definition and "tool_call_id" not in message
 
 
 def _sum_of(usage: Json, side: str) -> int:
-    """Langfuse takes cached and reasoning tokens out of `input` and `output`, and lists them under longer names."""
+    """Returns all `input` or `output` tokens, with the cached and reasoning ones that Langfuse lists apart."""
     return sum(token_count(tokens) or 0 for name, tokens in usage.items() if side in name and "Cost" not in name)

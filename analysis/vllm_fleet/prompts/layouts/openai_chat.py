@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any
 
 from vllm_fleet.prompts.layouts.base import Layout
 from vllm_fleet.prompts.row_values import Json, as_object, objects_in
-from vllm_fleet.upstream.replies import read_reply
+from vllm_fleet.upstream.replies import joined_reply
 
 
 class OpenAiChat(Layout):
@@ -22,7 +21,7 @@ class OpenAiChat(Layout):
         for chunk in chunks:
             if chunk.get("usage"):
                 response["usage"] = chunk["usage"]
-        if reply := read_reply("".join(f"data: {json.dumps(chunk)}\n" for chunk in chunks)):
+        if reply := joined_reply(chunks):
             calls = [{"name": call.name, "arguments": call.arguments} for call in reply.calls.values()]
             message = {"content": reply.content, "reasoning": reply.reasoning, "tool_calls": calls}
             response["choices"] = [{"message": {"role": "assistant", **message}}]

@@ -42,7 +42,7 @@ def parquet_rows(path: Path) -> Iterator[object]:
 
 
 def _as_json(value: object) -> object:
-    """A picture's bytes are no text to send, but their row must show that it has them."""
+    """Returns a stand-in for a value that JSON lacks, so that a row still shows that it has a picture's bytes."""
     return value.isoformat() if isinstance(value, datetime) else {"type": type(value).__name__}
 
 
