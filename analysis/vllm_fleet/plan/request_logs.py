@@ -6,9 +6,10 @@ from functools import lru_cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from vllm_fleet import request_log
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.common.files import read_json, write_atomically, write_json
-from vllm_fleet.common.hashing import digest
+from vllm_fleet.common.hashing import digest, file_sha256
 from vllm_fleet.common.host_program_zip import release_mark
 from vllm_fleet.common.secrets import conceal_url
 from vllm_fleet.contract.model_tasks import ModelTask
@@ -23,6 +24,7 @@ from vllm_fleet.study.schema import Study
 from vllm_fleet.study.types import is_url
 from vllm_fleet.study.workloads import Workload
 
+_READER = Path(request_log.__file__).parent
 _SUMMARY = "summary.json"
 _REFUSAL = "refusal.txt"
 # Hosts keep files with such names private.
@@ -55,7 +57,7 @@ def stored_log(study: Study, name: str) -> StoredLog:
     wanted = _wanted(workload)
     stamp = path.stat()
     content = _checked_once(path, workload.sha256, variable, (stamp.st_ino, stamp.st_size, stamp.st_ctime_ns))
-    key = digest([content, origin, repr(wanted), release_mark().decode()])
+    key = digest([content, origin, repr(wanted), _reader_mark()])
     with locked(cache_folder(study) / "logs" / key) as folder:
         if not ((folder / _SUMMARY).exists() or (folder / _REFUSAL).exists()):
             _read_into(folder, path, origin, wanted)
@@ -64,6 +66,11 @@ def stored_log(study: Study, name: str) -> StoredLog:
         examples = folder / EXAMPLES_FILE
         summary = LogSummary(**read_json(folder / _SUMMARY))
         return StoredLog(summary, folder / SAMPLE_FILE, examples if examples.exists() else None)
+
+
+def _reader_mark() -> str:
+    """Returns a hash of the code that reads a log. The release's mark covers only the part that hosts have."""
+    return digest([release_mark().decode(), *map(file_sha256, sorted(_READER.glob("*.py")))])
 
 
 def _wanted(workload: Workload) -> Wanted:

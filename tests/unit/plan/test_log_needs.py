@@ -3,12 +3,14 @@
 import functools
 import gzip
 import json
+import shutil
 import threading
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
 import pytest
 from vllm_fleet.control.preflight.plan_host import read_and_assess
+from vllm_fleet.plan import request_logs
 from vllm_fleet.plan.log_needs import shows_tools
 from vllm_fleet.upstream.flags import find_flag
 from vllm_fleet.upstream.parsers import reasoning_parsers, tool_parsers
@@ -165,6 +167,19 @@ def test_a_host_gets_a_private_sample_and_not_the_log(host):
     )
     cached = [path for path in (host.folder / "cache").rglob("*") if path.is_file() and "Zebedee" in path.read_text()]
     assert [path.stat().st_mode & 0o077 for path in cached] == [0, 0]
+
+
+def test_a_log_is_read_again_only_when_its_reader_has_changed(host, monkeypatch):
+    reader = shutil.copytree(request_logs._READER, host.folder / "reader")
+    monkeypatch.setattr(request_logs, "_READER", reader)
+
+    def readings():
+        host.assess()
+        return len(list((host.folder / "cache/logs").glob("*/summary.json")))
+
+    assert (readings(), readings()) == (1, 1)
+    (reader / "sampling.py").write_text("# Of another release.")
+    assert readings() == 2
 
 
 def test_serving_without_the_log_is_refused(host):
