@@ -64,7 +64,7 @@ def with_fleet(path: Path) -> int:
     from vllm_fleet.request_log.reader import read_log
     from vllm_fleet.request_log.summary import Wanted
 
-    wanted = Wanted(ModelTask.GENERATE, requests=256, token_range=None, every_reply=None, seed=0)
+    wanted = Wanted(ModelTask.GENERATE, requests=256, most_requests=1280, token_range=None, every_reply=None, seed=0)
     return read_log(path.name, read_rows(path), wanted).summary.profile["requests"]
 
 

@@ -53,6 +53,7 @@ class RequestsRecipe(TypedDict):
     tokenizer: str
     task: str  # A value of ModelTask.
     count: int
+    most: NotRequired[int]  # Of a log that has them, so that each repeat gets other rows.
     token_range: list[int] | None  # The least and the most, if the user wants only some.
     context_limit: int | None
     first_turn_only: bool
@@ -61,6 +62,13 @@ class RequestsRecipe(TypedDict):
     always_render: bool
     chat_template: str | None  # The server's own --chat-template.
     template_options: dict[str, object]
+
+
+class LoggedTokens(TypedDict):
+    """Lengths as the log states them, or as the controller estimates them, beside which the model's own are put."""
+
+    prompt: int
+    reply: int
 
 
 class SubsetSizing(TypedDict):
@@ -96,6 +104,7 @@ class SubsetInfo(TypedDict):
     sizing: NotRequired[SubsetSizing]
     output_tokens: NotRequired[list[int]]
     texts: NotRequired[list[int]]
+    logged: NotRequired[list[LoggedTokens]]
     # The rows whose `output_tokens` is only a cap, until a server has shown how long their replies are.
     lengths_to_learn: NotRequired[list[int]]
     learnt: NotRequired[LearntLengths]
@@ -110,4 +119,5 @@ class SentRequests(TypedDict):
     longest_text: int
     rows: RowCounts
     profile: NotRequired[LogProfile]
+    logged: NotRequired[LoggedTokens]
     learnt: NotRequired[LearntLengths]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
+from vllm_fleet.common.hashing import digest
 from vllm_fleet.contract.typing_compat import TypedDict
 
 ReplySource = Literal["usage", "reply", "learnt", "natural", "workload"]
@@ -75,6 +76,11 @@ class Acceptance(TypedDict):
     requests: int
     calls_expected: int
     calls_parsed: int
+
+
+def traffic_file(profile: LogProfile) -> str:
+    """Returns the name under which a study's folder has the times and lengths of the log with this profile."""
+    return f"traffic-{digest(profile)}.npz"
 
 
 def unproven_calls(found: Acceptance) -> str | None:

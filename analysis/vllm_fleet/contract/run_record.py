@@ -160,6 +160,7 @@ class RequestTimes(TypedDict):
     latencies: list[float]
     output_lens: list[float]
     input_lens: list[float]  # Empty if the client did not save them.
+    starts: NotRequired[list[float]]  # When each was sent, from the first on. vLLM saves them only for generators.
 
 
 class RunDescription(TypedDict):

@@ -32,6 +32,7 @@ def request_times(kind: Kind, result: ResultJson) -> RequestTimes | None:
         ttfts = _numbers(result["ttfts"])
         output_lens = _numbers(result["output_lens"])
         input_lens = _numbers(result.get("input_lens") or [])
+        starts = _numbers(result.get("start_times") or [])
         errors = result.get("errors") or [""] * len(ttfts)
         if "latencies" in result:
             latencies = _numbers(result["latencies"])
@@ -44,7 +45,10 @@ def request_times(kind: Kind, result: ResultJson) -> RequestTimes | None:
         return None
     if not 0 < len(ttfts) == len(latencies) == len(output_lens):
         return None
-    return {"ttfts": ttfts, "latencies": latencies, "output_lens": output_lens, "input_lens": input_lens}
+    times: RequestTimes = {"ttfts": ttfts, "latencies": latencies, "output_lens": output_lens, "input_lens": input_lens}
+    if len(starts) == len(ttfts):
+        times["starts"] = [round(start - starts[0], 4) for start in starts]
+    return times
 
 
 def _numbers(values: list[float]) -> list[float]:

@@ -27,6 +27,9 @@ from vllm_fleet.study.workloads import Workload
 _READER = Path(request_log.__file__).parent
 _SUMMARY = "summary.json"
 _REFUSAL = "refusal.txt"
+_TRAFFIC = "traffic.npz"
+_FRESH_REPEATS = 5
+_MOST_WITH_SPARES = 2048
 # Hosts keep files with such names private.
 SAMPLE_FILE = "dataset.sample.jsonl"
 EXAMPLES_FILE = "dataset.examples.json"
@@ -37,6 +40,7 @@ class StoredLog:
     summary: LogSummary
     sample: Path
     examples: Path | None
+    traffic: Path
 
 
 def downloaded_copy(study: Study, workload: Workload) -> Path:
@@ -65,7 +69,7 @@ def stored_log(study: Study, name: str) -> StoredLog:
             raise FleetError(f"{variable}: {(folder / _REFUSAL).read_text(encoding='utf-8')}")
         examples = folder / EXAMPLES_FILE
         summary = LogSummary(**read_json(folder / _SUMMARY))
-        return StoredLog(summary, folder / SAMPLE_FILE, examples if examples.exists() else None)
+        return StoredLog(summary, folder / SAMPLE_FILE, examples if examples.exists() else None, folder / _TRAFFIC)
 
 
 def _reader_mark() -> str:
@@ -84,7 +88,8 @@ def _wanted(workload: Workload) -> Wanted:
     elif workload.natural_stop:
         every_reply = "natural"
     token_range = workload.token_range if "prompt_tokens" in workload.model_fields_set else None
-    return Wanted(task, requests, token_range, every_reply, workload.seed)
+    most = requests if workload.subset_size else max(requests, min(_FRESH_REPEATS * requests, _MOST_WITH_SPARES))
+    return Wanted(task, requests, most, token_range, every_reply, workload.seed)
 
 
 @lru_cache(maxsize=64)
@@ -103,6 +108,7 @@ def _read_into(folder: Path, path: Path, origin: str, wanted: Wanted) -> None:
         write_atomically(folder / _REFUSAL, str(error).replace(str(path), origin).encode(errors="replace"))
         return
     write_atomically(folder / SAMPLE_FILE, reading.sample.as_bytes())
+    write_atomically(folder / _TRAFFIC, reading.traffic.as_bytes())
     if reading.examples:
         write_atomically(folder / EXAMPLES_FILE, json.dumps(reading.examples).encode())
     write_json(folder / _SUMMARY, asdict(reading.summary))

@@ -118,6 +118,8 @@ class SubsetPlanner:
         if workload.dataset == "prompts":
             summary = self.log(name).summary
             recipe["log"] = {"profile": summary.profile, "rows": summary.rows}
+            is_regrouped = workload.rules.task is ModelTask.EMBED and workload.batch_size
+            recipe["most"] = summary.subset_size // (workload.batch_size or 1) if is_regrouped else summary.subset_size
         return recipe
 
     def _dataset(self, name: str) -> str:

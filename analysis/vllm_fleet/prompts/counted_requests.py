@@ -14,13 +14,14 @@ from itertools import islice
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.common.untrusted_values import zip_equal
 from vllm_fleet.contract.model_tasks import ModelTask
-from vllm_fleet.contract.prompt_subsets import RequestForm, RequestsRecipe
+from vllm_fleet.contract.prompt_subsets import LoggedTokens, RequestForm, RequestsRecipe
 from vllm_fleet.kinds.online import TEMPLATE_TOKENS
 from vllm_fleet.prompts.made_up_text import MadeUpText
 from vllm_fleet.prompts.request import LONGEST_UNCAPPED_REPLY, Request
 from vllm_fleet.prompts.retrieval_texts import Texts
 from vllm_fleet.prompts.row_values import LeftOut
 from vllm_fleet.prompts.sample_file import AnyRequest
+from vllm_fleet.prompts.token_estimates import estimate_tokens
 from vllm_fleet.prompts.tokenizer import ModelTokenizer
 
 _TokenIds = Sequence[int]
@@ -34,6 +35,7 @@ class Counted:
 
     row: dict[str, object]  # For vLLM's client.
     texts: list[_TokenIds]
+    logged: LoggedTokens
     output_tokens: int = 0
 
 
@@ -41,6 +43,7 @@ class _Counter:
     def __init__(self, recipe: RequestsRecipe, tokenizer: ModelTokenizer) -> None:
         self.recipe = recipe
         self.tokenizer = tokenizer
+        self.most = recipe.get("most", recipe["count"])
         self._seen: set[int] = set()
 
     def require_countable(self, characters: int) -> None:
@@ -79,7 +82,8 @@ class ChatCounter(_Counter):
             self.require_within_context(request.prompt_tokens or 0)
         if self._has_one_length and request.is_bare:
             text = request.last_text
-            counted = Counted({"prompt": text}, [array("i", self.tokenizer(text))], self.recipe["output_tokens"])
+            ids = array("i", self.tokenizer(text))
+            counted = Counted({"prompt": text}, [ids], _logged(request), self.recipe["output_tokens"])
             self.require_wanted(counted.texts, counted.output_tokens + TEMPLATE_TOKENS)
         else:
             counted = self._rendered(request)
@@ -88,7 +92,7 @@ class ChatCounter(_Counter):
 
     def in_one_form(self, usable: Iterator[tuple[Request, Counted]]) -> tuple[RequestForm, list[Counted]]:
         """Returns a run's requests. Bare prompts with one length of reply are left to the server's template."""
-        chosen = list(islice(usable, self.recipe["count"]))
+        chosen = list(islice(usable, self.most))
         if self._has_one_length and all(each.is_bare for each, _ in chosen) and not self.recipe["always_render"]:
             return "bare", [counted for _, counted in chosen]
         try:
@@ -114,7 +118,7 @@ class ChatCounter(_Counter):
             row["chat"] = json.dumps(request.as_chat())
         if not (self._has_one_length or self._stops_naturally or request.has_reply_length):
             row["learn"] = json.dumps(request.body)
-        return Counted(row, [array("i", ids)], output_tokens)
+        return Counted(row, [array("i", ids)], _logged(request), output_tokens)
 
     def _prompt(self, request: Request) -> tuple[str, list[int]]:
         if request.is_trace:
@@ -176,14 +180,24 @@ class TextCounter(_Counter):
         if size and ModelTask(self.recipe["task"]) is ModelTask.EMBED:
             requests = _in_batches(rows, size)
         else:
-            requests = (Counted({"prompt": _as_prompt(row)}, ids) for row, ids in rows)
-        return list(islice(requests, self.recipe["count"]))
+            requests = (Counted({"prompt": _as_prompt(row)}, ids, _logged(row)) for row, ids in rows)
+        return list(islice(requests, self.most))
 
 
 def _in_batches(rows: Iterator[tuple[Texts, list[_TokenIds]]], size: int) -> Iterator[Counted]:
     texts = (each for row, ids in rows for each in zip_equal(row.texts, ids))
     while len(batch := list(islice(texts, size))) == size:
-        yield Counted({"prompt": [text for text, _ in batch]}, [ids for _, ids in batch])
+        request = Texts([text for text, _ in batch])
+        yield Counted({"prompt": request.texts}, [ids for _, ids in batch], _logged(request))
+
+
+def _logged(request: AnyRequest) -> LoggedTokens:
+    if isinstance(request, Texts):
+        return {"prompt": request.estimated_prompt_tokens(), "reply": 0}
+    return {
+        "prompt": request.prompt_tokens or request.estimated_prompt_tokens(),
+        "reply": request.reply_tokens or estimate_tokens(request.reply),
+    }
 
 
 def _as_prompt(row: Texts) -> list[str]:

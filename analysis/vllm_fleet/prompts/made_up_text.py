@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import random
 from collections.abc import Callable
 
@@ -27,9 +26,7 @@ class MadeUpText:
         """Returns words of the trace row's length. `number` tells apart rows without hashes, which share nothing."""
         length = max((trace.prompt_tokens or 0) - self._special_tokens, 1)
         hashes = trace.prefix_hashes or [f"row {number}"]
-        # Traces do not say how long a block is, but it is a power of two, and only the last is not full.
-        block = 2 ** math.ceil(math.log2(max((trace.prompt_tokens or 1) / len(hashes), 1)))
         words = []
         for name in hashes:
-            words += random.Random(name).choices(self._words, k=block)
+            words += random.Random(name).choices(self._words, k=trace.tokens_a_hash)
         return "".join(f" {word}" for word in words[:length])

@@ -58,6 +58,8 @@ def build_requests(recipe: RequestsRecipe, out: Path) -> SubsetInfo:
         "shared_prefix_tokens": _reusable_tokens(requests),
         "sizing": sizing,
     }
+    if source.sample:
+        info["logged"] = [request.logged for request in requests]
     if unknown := [number for number, request in enumerate(requests) if "learn" in request.row]:
         info["lengths_to_learn"] = unknown
     return info

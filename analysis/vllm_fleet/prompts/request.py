@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -45,6 +46,11 @@ class Request:
     @property
     def has_reply_length(self) -> bool:
         return bool(self.reply_tokens or self.reply)
+
+    @property
+    def tokens_a_hash(self) -> int:
+        """Traces do not say how long a block is, but it is a power of two, and only the last is not full."""
+        return int(2 ** math.ceil(math.log2(max((self.prompt_tokens or 1) / max(len(self.prefix_hashes), 1), 1))))
 
     @property
     def last_text(self) -> str:

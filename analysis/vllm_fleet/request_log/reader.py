@@ -19,6 +19,8 @@ from vllm_fleet.request_log.profile import Profiler
 from vllm_fleet.request_log.sampling import Reservoir, with_repeats
 from vllm_fleet.request_log.summary import ESTIMATE_MARGIN, RESERVOIR, SHARE_THAT_MUST_FIT, LogSummary, Wanted
 from vllm_fleet.request_log.times import has_a_time_key, may_count_days
+from vllm_fleet.request_log.traffic import Traffic
+from vllm_fleet.request_log.traffic_recorder import TrafficRecorder
 
 MAX_ROWS = 10_000_000
 _DAYS_OR_SECONDS = "have a time that may be seconds or a spreadsheet's date, so it is in no rate: write it as ISO 8601"
@@ -30,6 +32,7 @@ class Reading:
     summary: LogSummary
     sample: Sample
     examples: list[Example]
+    traffic: Traffic
 
 
 def read_log(name: str, rows: Iterable[object], wanted: Wanted) -> Reading:
@@ -38,6 +41,7 @@ def read_log(name: str, rows: Iterable[object], wanted: Wanted) -> Reading:
     profiler = Profiler()
     reservoir = Reservoir(wanted.seed, max(RESERVOIR, 2 * wanted.sample_size), least=wanted.requests)
     picker = ExamplePicker()
+    recorder = TrafficRecorder()
     for entry, alterations in tally.usable(rows, lambda row: _wanted_entry(row, wanted)):
         if tally.read > MAX_ROWS:
             raise FleetError(f"{name}: has more than the limit of {MAX_ROWS:,} rows. Give its busiest day or hour.")
@@ -46,6 +50,7 @@ def read_log(name: str, rows: Iterable[object], wanted: Wanted) -> Reading:
         profiler.add(entry)
         reservoir.add(entry)
         picker.add(entry)
+        recorder.add(entry)
     if misread := tally.why_misread():
         raise FleetError(f"{name}: {misread}")
     if not profiler.requests:
@@ -58,14 +63,17 @@ def read_log(name: str, rows: Iterable[object], wanted: Wanted) -> Reading:
     by_context = sorted(drawn, key=lambda each: each.context_tokens)
     long = by_context[math.ceil(SHARE_THAT_MUST_FIT * len(drawn)) - 1].entry
     sample = [each.entry for each in drawn[: wanted.sample_size]]
-    if profile["requests"] > wanted.requests:
+    # To learn a reply's length takes as long as to measure it, so then there are no rows to spare.
+    subset_size = wanted.requests if "learnt" in profile["reply_sources"] else wanted.most_requests
+    if profile["requests"] > subset_size:
         repeated = profiler.repeated([each.fingerprint for each in sample if each.fingerprint is not None])
         sample = with_repeats(sample, repeated, profile["repeats"] / profile["requests"])
     summary = LogSummary(
         profile,
         tally.counts(),
         thinks_in_replies=profiler.thinks_in_replies,
-        longest_sampled=max(map(_sent_tokens, sample[: wanted.requests])),
+        subset_size=subset_size,
+        longest_sampled=max(map(_sent_tokens, sample[:subset_size])),
         longest_context=profiler.longest_context,
         long_cap=long.cap or 0,
         least_context=_least_context(long),
@@ -74,7 +82,8 @@ def read_log(name: str, rows: Iterable[object], wanted: Wanted) -> Reading:
     requests = [_needed_on_a_host(each.request) for each in sample]
     is_mere_prompts = wanted.task is ModelTask.GENERATE and profiler.is_prompt_list
     examples = [] if is_mere_prompts else picker.examples(long.context_tokens)
-    return Reading(summary, Sample(requests, _needed_on_a_host(long.request)), examples)
+    traffic = recorder.traffic(has_times=profile["arrivals"] is not None)
+    return Reading(summary, Sample(requests, _needed_on_a_host(long.request)), examples, traffic)
 
 
 def _wanted_entry(row: Row, wanted: Wanted) -> tuple[Entry, list[str]]:

@@ -18,6 +18,7 @@ class Wanted:
 
     task: ModelTask
     requests: int
+    most_requests: int  # If the log has them, so that each repeat gets other rows.
     token_range: tuple[int, int] | None
     every_reply: ReplySource | None  # Set if no reply has the length that its row gives.
     seed: int
@@ -26,10 +27,10 @@ class Wanted:
     def sample_size(self) -> int:
         """With spares for the rows that only a host can find to be unusable, as it has the tokenizer."""
         if self.token_range:
-            return max(RESERVOIR, 16 * self.requests)
+            return max(RESERVOIR, 16 * self.requests, self.most_requests)
         if self.task is not ModelTask.GENERATE:  # An encoder's context is short.
-            return 4 * self.requests + 16
-        return math.ceil(1.25 * self.requests) + 16
+            return max(4 * self.requests + 16, self.most_requests)
+        return max(math.ceil(1.25 * self.requests) + 16, self.most_requests)
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class LogSummary:
     profile: LogProfile
     rows: RowCounts
     thinks_in_replies: bool
+    subset_size: int  # The most requests that a host is to keep.
     longest_sampled: int  # Prompt plus reply.
     longest_context: int  # Of all requests, with their max_tokens.
     # What 99% of the requests need: on any tokenizer, and on one that makes a little more than we estimate.

@@ -67,6 +67,20 @@ def arrivals_of(times: "array[float]", requests: int) -> Arrivals | None:
     return {"seconds": round(seconds, 3), "mean_rate": requests / seconds, "peaks": peaks}
 
 
+def spread_out(times: np.ndarray) -> np.ndarray:
+    """Returns the times of a log's rows, with none missing, and with no burst that only rounding made."""
+    is_known = ~np.isnan(times)
+    if np.nanmedian(times) >= _EARLIEST_DATE:
+        is_known &= times >= _EARLIEST_DATE
+    chance = np.random.default_rng(0)
+    known = times[is_known]
+    step = _resolution(known) or int(not np.any(known[:_CHUNK] % 1))
+    times[~is_known] = chance.uniform(known.min(), known.max(), len(times) - len(known))
+    if step:
+        times += chance.uniform(0, step, len(times))
+    return times
+
+
 def _seconds(value: object, key: str) -> float | None:
     if compact := _COMPACT.fullmatch(str(value)):
         value = f"{compact[1]}T{compact[2]}"

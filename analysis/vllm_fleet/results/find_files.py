@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from vllm_fleet.common.errors import FleetError
-from vllm_fleet.common.run_folders import SUMMARY_FILE
+from vllm_fleet.common.run_folders import SUMMARY_FILE, TRAFFIC_NAME
 from vllm_fleet.contract.formats import REPORT_FORMAT
 from vllm_fleet.results.measurement import UnreadFile
 
@@ -100,4 +100,4 @@ def _is_report_file(folder: Path, name: str) -> bool:
                 return REPORT_FORMAT.encode() in file.read(100)
         except OSError:
             return False
-    return name in _REPORT_FILES or bool(CHART_NAME.fullmatch(name))
+    return name in _REPORT_FILES or bool(CHART_NAME.fullmatch(name) or TRAFFIC_NAME.fullmatch(name))

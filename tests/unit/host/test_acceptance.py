@@ -31,7 +31,7 @@ def report_after(controller, **changes):
     controller.run(remote)
     write_report([remote.study_folder], remote.study_folder, Options())
     report = json.loads((remote.study_folder / "report.json").read_text())
-    assert not [path for path in remote.study_folder.glob("*.*") if "Zebedee" in path.read_text()]
+    assert not [path for path in remote.study_folder.glob("*.*") if b"Zebedee" in path.read_bytes()]
     return report, (remote.study_folder / "report.md").read_text()
 
 

@@ -229,7 +229,7 @@ def build(tmp_path, monkeypatch):
 
     def build(rows, count=None, task=ModelTask.GENERATE, every_reply=None, **changes):
         needed = (count or len(rows)) * (changes.get("batch_size") or 1)
-        reading = read_log("in.jsonl", rows, Wanted(task, needed, None, every_reply, seed=0))
+        reading = read_log("in.jsonl", rows, Wanted(task, needed, needed, None, every_reply, seed=0))
         (tmp_path / "in.jsonl").write_bytes(reading.sample.as_bytes())
         recipe = dict.fromkeys(["token_range", "batch_size", "chat_template"]) | {
             "source": str(tmp_path / "in.jsonl"),

@@ -20,7 +20,7 @@ def user(text):
 
 
 def read(rows, requests=8, task=ModelTask.GENERATE, seed=0, token_range=None):
-    return read_log("log.jsonl", rows, Wanted(task, requests, token_range, None, seed))
+    return read_log("log.jsonl", rows, Wanted(task, requests, requests, token_range, None, seed))
 
 
 def logged(messages, reply=None, **keys):

@@ -6,7 +6,7 @@ from vllm_fleet.contract.plan import ServingAssessment, StudyAssessment
 from vllm_fleet.contract.progress import StudySummary, planned_run
 from vllm_fleet.control.preflight.facts_from_lscpu_file import NOTHING_INSTALLED, assumed_paths, saved_facts
 from vllm_fleet.control.preflight.read_host import read_host
-from vllm_fleet.control.preflight.request_logs import prepare_logs
+from vllm_fleet.control.preflight.request_logs import keep_traffic, prepare_logs
 from vllm_fleet.control.remote import Remote
 from vllm_fleet.control.serve.current_servers import CurrentSet
 from vllm_fleet.control.study.study_file import update_summary
@@ -45,6 +45,7 @@ def assess(
     assessment = assess_study(remote.name, remote.study, facts, installed, remote.paths)
     if purpose == "bench":
         update_summary(remote, _summary_of(assessment))
+        keep_traffic(remote, assessment["logs"])
     return assessment
 
 

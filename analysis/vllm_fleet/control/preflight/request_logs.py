@@ -1,12 +1,14 @@
 """Has the controller fetch and read a study's request logs, with progress, before a host is planned."""
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 
 from vllm_fleet.common.downloads import fetch
 from vllm_fleet.common.errors import FleetError
-from vllm_fleet.common.files import PRIVATE_FILE
+from vllm_fleet.common.files import PRIVATE_FILE, read_if_present, write_atomically
 from vllm_fleet.common.secrets import hide
+from vllm_fleet.contract.request_log import traffic_file
 from vllm_fleet.control.provision.secrets import download_secrets
 from vllm_fleet.control.provision.upload import showing_progress
 from vllm_fleet.control.remote import Remote
@@ -26,6 +28,18 @@ def prepare_logs(remote: Remote) -> None:
                 _download(study, name, workload.source)
             with suppress(FleetError):  # The plan says it, if a server needs this workload.
                 stored_log(study, name)
+
+
+def keep_traffic(remote: Remote, workloads: Iterable[str]) -> None:
+    """Puts the times and lengths of these workloads' logs in the study's folder, so that a report needs no log."""
+    if remote.check_mode:
+        return
+    for name in workloads:
+        log = stored_log(remote.study, name)
+        copy = remote.study_folder / traffic_file(log.summary.profile)
+        content = log.traffic.read_bytes()
+        if read_if_present(copy) != content:
+            write_atomically(copy, content)
 
 
 def _download(study: Study, name: str, url: str) -> None:

@@ -30,9 +30,9 @@ from vllm_fleet.host.bench.hang_watch import HangWatch
 from vllm_fleet.host.bench.hardware_ceilings import Ceilings
 from vllm_fleet.host.bench.learn_lengths import learn_lengths
 from vllm_fleet.host.bench.offline_batch import run_offline_batch
+from vllm_fleet.host.bench.run_traffic import RunTraffic
 from vllm_fleet.host.bench.sent_requests import chat_prompt_tokens, sent_requests
 from vllm_fleet.host.bench.servers_up import ServersUp
-from vllm_fleet.host.bench.slice_traffic import Traffic
 from vllm_fleet.host.evidence import conditions, snapshots, window
 from vllm_fleet.host.evidence.hardware_utilization import add_shares
 from vllm_fleet.host.evidence.validity import explained_cache_hits, seconds_disturbed
@@ -88,7 +88,7 @@ class Bench:
             subset: SubsetInfo | None = read_json(subset_marker(run.point["subset"])) if run.point["subset"] else None
             if subset and "lengths_to_learn" in subset:
                 self._learn_lengths(run.kind, run, record, subset)
-            with closing(Traffic(run, subset, self.paths.scratch)) as traffic:
+            with closing(RunTraffic(run, subset, self.paths.scratch)) as traffic:
                 self._measure_with_client(run.kind, run, traffic, record, before_measuring)
         elif isinstance(run.kind, CheckKind):
             self._ask_questions(run.kind, run, record)
@@ -121,7 +121,7 @@ class Bench:
         self,
         kind: ClientKind,
         run: ScheduledRun,
-        traffic: Traffic,
+        traffic: RunTraffic,
         record: OpenRecord,
         before_measuring: Callable[[], object],
     ) -> None:
@@ -175,7 +175,7 @@ class Bench:
         learn_lengths(name, Examiner(self._machine, self.plan, name), watch, Path(run.point["subset"]), subset)
 
     def _evidence_of_reading(
-        self, kind: ClientKind, run: ScheduledRun, server: RunningServer, traffic: Traffic
+        self, kind: ClientKind, run: ScheduledRun, server: RunningServer, traffic: RunTraffic
     ) -> Evidence:
         """Ask the server whether it will read the requests as we mean them."""
         model = self._served_name(run)

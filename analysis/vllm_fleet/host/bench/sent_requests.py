@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from itertools import islice
 from pathlib import Path
+from statistics import fmean
 
 from vllm_fleet.contract.prompt_subsets import SentRequests, SubsetInfo
 from vllm_fleet.kinds.base import AskedServer
@@ -26,6 +27,13 @@ def sent_requests(subset: SubsetInfo, prompts: int) -> SentRequests | None:
     }
     if "profile" in subset["sizing"]:
         sent["profile"] = subset["sizing"]["profile"]
+    if "logged" in subset:
+        # The client picks bare prompts by itself, so those count by the mean of all.
+        rows = subset["logged"] if form == "bare" else subset["logged"][:prompts]
+        sent["logged"] = {
+            "prompt": round(prompts * fmean(row["prompt"] for row in rows)),
+            "reply": round(prompts * fmean(row["reply"] for row in rows)),
+        }
     if "learnt" in subset:
         sent["learnt"] = subset["learnt"]
     return sent

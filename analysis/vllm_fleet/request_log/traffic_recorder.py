@@ -1,0 +1,91 @@
+"""Notes each request of a log as it streams by, and finds how much of its prompt an earlier one had."""
+
+import json
+import math
+from array import array
+from collections.abc import Sequence
+
+import numpy as np
+
+from vllm_fleet.prompts.request import Request
+from vllm_fleet.request_log.entries import Entry
+from vllm_fleet.request_log.times import spread_out
+from vllm_fleet.request_log.traffic import NO_PARENT, Traffic
+
+_PIECE = 256  # Characters, which are about half of a block of vLLM's cache.
+_PIECES_REMEMBERED = 150_000  # And as many older ones. Those are more tokens than a host's cache holds.
+_MOST_TOKENS = 2**31 - 1
+
+
+class TrafficRecorder:
+    def __init__(self) -> None:
+        self._times = array("d")
+        self._prompts = array("i")
+        self._replies = array("i")
+        self._texts = array("i")
+        self._conversations = array("q")
+        self._parents = array("i")
+        self._shared = array("i")
+        # By the hash of a prompt up to the end of a piece, the request that first had it.
+        self._recent: dict[int, int] = {}
+        self._older: dict[int, int] = {}
+
+    def add(self, entry: Entry) -> None:
+        request = entry.request
+        number = len(self._prompts)
+        prompt = min(entry.stated_prompt_tokens or entry.prompt_tokens, _MOST_TOKENS)
+        parent, shared = NO_PARENT, 0
+        if isinstance(request, Request):
+            pieces, tokens_each = _pieces(request, prompt)
+            parent, known = self._enter(number, pieces)
+            shared = min(int(known * tokens_each), prompt)
+        self._times.append(math.nan if entry.time is None else entry.time)
+        self._prompts.append(prompt)
+        self._replies.append(min(entry.reply_tokens or 0, _MOST_TOKENS))
+        self._texts.append(1 if isinstance(request, Request) else len(request.texts))
+        self._conversations.append(number if entry.conversation is None else entry.conversation)
+        self._parents.append(parent)
+        self._shared.append(shared)
+
+    def traffic(self, has_times: bool) -> Traffic:
+        # A conversation is named by its first request, because Python's hashes differ from one process to the next.
+        _, firsts, places = np.unique(self._conversations, return_index=True, return_inverse=True)
+        return Traffic(
+            times=spread_out(np.asarray(self._times)) if has_times else np.empty(0),
+            prompts=np.asarray(self._prompts),
+            replies=np.asarray(self._replies),
+            texts=np.asarray(self._texts),
+            conversations=firsts.astype(np.int32)[places],
+            parents=np.asarray(self._parents),
+            shared=np.asarray(self._shared),
+        )
+
+    def _enter(self, number: int, pieces: Sequence[str]) -> tuple[int, int]:
+        """Remembers a prompt. Returns its parent, and how many of its first pieces were known."""
+        if len(self._recent) > _PIECES_REMEMBERED:
+            self._older, self._recent = self._recent, {}
+        parent, known = NO_PARENT, 0
+        key = 0
+        for place, piece in enumerate(pieces):
+            key = hash((key, piece))
+            owner = self._recent.get(key, self._older.get(key)) if place == known else None
+            if owner is None:
+                owner = number
+            else:
+                parent, known = owner, place + 1
+            self._recent[key] = owner
+        return parent, known
+
+
+def _pieces(request: Request, prompt_tokens: int) -> tuple[Sequence[str], float]:
+    """Returns a prompt in pieces of one length, and the tokens in each."""
+    if request.is_trace:
+        hashes = request.prefix_hashes
+        return hashes, request.tokens_a_hash if hashes else 0
+    parts = [json.dumps(request.tools)] if request.tools else []
+    for message in request.messages:
+        parts += [message["role"], message["content"]]
+        if calls := message.get("tool_calls"):
+            parts.append(json.dumps(calls))
+    text = " ".join(parts)
+    return [text[start : start + _PIECE] for start in range(0, len(text), _PIECE)], prompt_tokens * _PIECE / len(text)
