@@ -70,6 +70,8 @@ def run_identity(run: RunDescription) -> RunIdentity:
     workload = {name: value for name, value in run["workload"].items() if value}
     if "slice" in run:
         workload["slice"] = (run["slice"]["number"], run["slice"]["drawn_from"])
+    if "replay" in load:
+        workload["replay"] = load["replay"]
     return RunIdentity(
         ServerIdentity(hardware, _build_contents(run), run["model"], _settings(run), server["variant"], restart),
         workload,

@@ -106,6 +106,16 @@ def oldest_host_python():
     return _cached("oldest-python", "3.9", build) / "bin/python3.9"
 
 
+def promtool():
+    """Prometheus's checker. Debian 12 has it only in a package that starts the server."""
+
+    def build(folder):
+        options = ["--yes", "--override-channels", "--channel=conda-forge"]
+        run("micromamba", "create", *options, "--prefix", folder, "prometheus")
+
+    return _cached("prometheus", "any", build) / "bin/promtool"
+
+
 def why_unavailable():
     """Why this machine cannot boot hosts, or None."""
     if os.geteuid() != 0:

@@ -10,6 +10,7 @@ from vllm_fleet.common.files import PRIVATE_FILE, PRIVATE_FOLDER, close_to_other
 RECORD_FILE = "record.json"
 RESULT_FILE = "result.json"
 CHECKSUMS_FILE = "checksums.json"  # Of the run's other files, as the agent wrote them.
+SERVING_FOLDER = "_serving"  # Beside the studies, none of which can have this name.
 TRAFFIC_NAME = re.compile(r"traffic-[0-9a-f]+\.npz")  # In a study's folder.
 SUMMARY_FILE = "study.json"  # Beside the folder of runs, on the controller.
 

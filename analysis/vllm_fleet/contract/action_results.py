@@ -24,6 +24,7 @@ from vllm_fleet.contract.progress import NotStarted, StudyProgress, Unreachable
 from vllm_fleet.contract.provisioning import PlannedFile
 from vllm_fleet.contract.rollout_and_status import ServerChange, ServerStatus
 from vllm_fleet.contract.run_record import ServerSettings
+from vllm_fleet.contract.typing_compat import NotRequired
 
 Answer = TypeVar("Answer")
 
@@ -157,6 +158,7 @@ class ServedListing(TypedDict):
 
 class Served(Changed):
     servers: list[ServedListing]
+    balancer_folder: NotRequired[str]  # On the controller, with haproxy.cfg and alerts.yml.
 
 
 class Turn(TypedDict):

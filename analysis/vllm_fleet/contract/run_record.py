@@ -8,6 +8,7 @@ from typing import Literal
 from vllm_fleet.contract.failure import Failure
 from vllm_fleet.contract.invalid_run_reasons import Reason
 from vllm_fleet.contract.prompt_subsets import SentRequests
+from vllm_fleet.contract.replay import Replay
 from vllm_fleet.contract.request_log import Acceptance
 from vllm_fleet.contract.run_evidence import Evidence
 from vllm_fleet.contract.speed_estimates import Ceiling
@@ -143,6 +144,7 @@ class LoadPoint(TypedDict):
     shape: LoadShape
     value: float
     prompts: int
+    replay: NotRequired[Replay]  # With the shape `rate`, whose value is then the mean.
 
 
 class Slice(TypedDict):

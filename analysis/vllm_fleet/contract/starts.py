@@ -13,6 +13,7 @@ class Step(NamedTuple):
     workload: str
     shape: str
     value: float
+    share: int  # Of a replay, and otherwise 0.
 
 
 class Start(NamedTuple):
@@ -23,7 +24,9 @@ class Start(NamedTuple):
 
 
 def step_of(point: PlannedPoint) -> Step:
-    return Step(point["workload"]["name"], point["load"]["shape"], point["load"]["value"])
+    load = point["load"]
+    share = load["replay"]["share"] if "replay" in load else 0
+    return Step(point["workload"]["name"], load["shape"], load["value"], share)
 
 
 def is_later_slice(point: PlannedPoint) -> bool:

@@ -55,6 +55,10 @@ class ExpectedWork:
     @classmethod
     def of(cls, workload: WorkloadRecord, load: LoadPoint, sent: SentRequests | None = None) -> ExpectedWork:
         prompts = load["prompts"]
+        if replay := load.get("replay"):
+            if not (tokens := replay["output_tokens"]):  # Texts are made-up words, whose tokens only the server counts.
+                return cls(prompts, texts=replay["texts"])
+            return cls(prompts, texts=prompts, input_total=replay["input_tokens"], output_total=(tokens, tokens))
         output_tokens = workload.get("output_tokens")
         least, most = token_span(output_tokens, workload.get("output_range"))
         output_total = (prompts * least, prompts * most) if most else None
@@ -198,6 +202,10 @@ class ClientKind(WorkloadKind, ServerKind):
     @abstractmethod
     def client_arguments(self, workload: WorkloadRecord, load: LoadPoint, subset: SubsetFile | None) -> list[str]:
         """The arguments of `vllm bench serve`, apart from the server's address, the model and where to save."""
+
+    @abstractmethod
+    def replay_arguments(self, workload: WorkloadRecord, load: LoadPoint, rows: str) -> list[str]:
+        """The same for a load that is a replay, whose requests are in the file `rows`."""
 
     @abstractmethod
     def warmup_arguments(self, workload: WorkloadRecord, load: LoadPoint, prompt_tokens: int) -> list[str]:

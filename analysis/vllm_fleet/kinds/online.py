@@ -29,6 +29,7 @@ from vllm_fleet.upstream.flags import flag_for
 
 _CHAT = "/v1/chat/completions"
 _COMPLETIONS = "/v1/completions"
+_PERCENTILES = ("--percentile-metrics", "ttft,tpot,itl,e2el", *bench_arguments.PERCENTILES)
 _FIRST_PROMPT = "Name a colour."
 # Room for a chat template's system prompt, which the prompt lengths do not count.
 TEMPLATE_TOKENS = 128
@@ -141,12 +142,18 @@ class Online(ClientKind):
         arguments += bench_arguments.pacing(load)
         if not workload["natural_stop"]:
             arguments.append("--ignore-eos")
-        arguments += ["--percentile-metrics", "ttft,tpot,itl,e2el", *bench_arguments.PERCENTILES]
+        arguments += _PERCENTILES
         if subset and subset.form == "rendered":
             # The template has put the special tokens in already.
             arguments = bench_arguments.with_extra_body(arguments, {"add_special_tokens": False})
             return _sent_as(workload, arguments, as_chat=False)
         return _sent_as(workload, arguments, self.needs_chat(workload["dataset"]))
+
+    def replay_arguments(self, workload: WorkloadRecord, load: LoadPoint, rows: str) -> list[str]:
+        arguments = bench_arguments.timed_trace(rows) + bench_arguments.count_and_seed(
+            load["prompts"], workload["seed"]
+        )
+        return _sent_as(workload, [*arguments, "--ignore-eos", *_PERCENTILES], as_chat=False)
 
     def warmup_arguments(self, workload: WorkloadRecord, load: LoadPoint, prompt_tokens: int) -> list[str]:
         shortest_reply = token_span(workload["output_tokens"], workload.get("output_range"))[0]

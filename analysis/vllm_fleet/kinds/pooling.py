@@ -67,6 +67,11 @@ class Pooling(ClientKind):
         arguments += bench_arguments.pacing(load)
         return [*self._address, *arguments, "--percentile-metrics", "e2el", *bench_arguments.PERCENTILES]
 
+    def replay_arguments(self, workload: WorkloadRecord, load: LoadPoint, rows: str) -> list[str]:
+        """vLLM's client keeps a file's own times only for completions, so these get gaps that are as uneven."""
+        arguments = self.client_arguments(workload, load, SubsetFile(rows, "texts"))
+        return [*arguments, "--burstiness", str(load["replay"]["burstiness"])]
+
     def warmup_arguments(self, workload: WorkloadRecord, load: LoadPoint, prompt_tokens: int) -> list[str]:
         shortest = 16  # vLLM cannot make a query and a document of next to nothing.
         arguments = self._random_texts(workload, [max(prompt_tokens, shortest)] * 2)

@@ -16,7 +16,7 @@ from vllm_fleet.kinds import CHECKS
 from vllm_fleet.kinds.base import CheckKind, ClientKind, EngineKind, ExpectedWork, SubsetFile
 from vllm_fleet.plan.common_parts import Software
 from vllm_fleet.plan.slices import slice_of, takes_slices
-from vllm_fleet.study.workloads import Lengths, Workload, ends_of
+from vllm_fleet.study.workloads import Lengths, ReplayFile, Workload, ends_of
 from vllm_fleet.upstream.bench_arguments import SAVE_WITHOUT_WARMUPS, TOKENIZER
 from vllm_fleet.upstream.flags import MODEL, TRUST_REMOTE_CODE
 
@@ -37,6 +37,11 @@ class PointPlanner:
         for name, workload in self._study.workloads.items():
             kind = workload.rules
             servers = [server for server in self._servers.values() if name in server["workloads"]]
+            if workload.replays:
+                assert isinstance(kind, ClientKind)
+                for file, server in product(workload.replays, servers):
+                    points.append(self._replay(kind, server, name, file))
+                continue
             loads = workload.loads
             if self._study.stop_at_slo:
                 loads.sort(key=lambda load: (load["shape"], load["value"]))
@@ -79,6 +84,15 @@ class PointPlanner:
             "warmup_argv": warmup_argv,
             "chance_cache_hits": 0 if file else _random_cache_hits(kind, workload, load, model["vocab_size"]),
         }
+
+    def _replay(self, kind: ClientKind, server: NamedServer, name: str, file: ReplayFile) -> PlannedPoint:
+        """Return a point with the workload's own warm-up, and the file's requests in place of the workload's."""
+        point = self._with_client(kind, server, name, self._study.workloads[name].lengths(name)[0], file.load)
+        rows = self._software.staging.stage(file.path, file.replay["sha256"], "replay.jsonl", "replays")
+        point["subset"] = None
+        point["argv"] = self._client_argv(server, kind.replay_arguments(point["workload"], file.load, rows))
+        point["chance_cache_hits"] = file.replay["reusable_tokens"]
+        return point
 
     def _client_argv(self, server: NamedServer, arguments: list[str]) -> list[str]:
         """Return a client's command. The agent adds where to save, a fresh cache salt, and that the server is ready."""

@@ -143,6 +143,10 @@ def _lengths(point: PlannedPoint, subsets: Mapping[str, SubsetPlan]) -> tuple[Sp
     kind = KINDS[workload["kind"]]
     if not isinstance(kind, WorkloadKind):
         return _CHECK_PROMPT, _CHECK_REPLY
+    if replay := point["load"].get("replay"):
+        read = replay["input_tokens"] / texts_of(workload, point["load"])[0]
+        written = replay["output_tokens"] / point["load"]["prompts"]
+        return Span(read * (1 - replay["reusable_tokens"] / replay["input_tokens"]), read), Span(written, written)
     if point["subset"]:
         prompt = _rows_prompt(subsets[point["subset"]])
     else:

@@ -16,12 +16,13 @@ from vllm_fleet.compare.hardware_utilization import PHASES, ceiling_shares_at
 from vllm_fleet.compare.history import HistoryEntry
 from vllm_fleet.compare.ranking.eligibility import UndecidedReason
 from vllm_fleet.compare.ranking.fastest_and_cheapest import Ranking
-from vllm_fleet.compare.ranking.host_counts import HostCount
 from vllm_fleet.compare.slo.attainment import Attainment
 from vllm_fleet.compare.slo.capacity import Capacity
 from vllm_fleet.compare.verdict.judge import Judgement
 from vllm_fleet.contract import metrics
 from vllm_fleet.contract.formats import FORMAT_VERSION, REPORT_FORMAT
+from vllm_fleet.contract.replay import CountedFleet
+from vllm_fleet.counting.host_count import HostCount
 from vllm_fleet.kinds import DEFAULT_KIND
 from vllm_fleet.kinds.base import WorkloadKind
 from vllm_fleet.report.findings import Findings, GroupFindings
@@ -116,7 +117,7 @@ def _group(each: GroupFindings, findings: Findings) -> _Json:
         "traffic": profile_of(each.group),
         "fastest": _ranking(each.fastest, each),
         "cheapest": _ranking(each.cheapest, each),
-        "order": _host_ranking(each),
+        "order": _order(each),
         "history": [[_history_entry(entry) for entry in history.entries] for history in each.histories],
         "series": [_series(series, findings) for series in each.group.series],
         "comparisons": [_comparison(pair, each.verdicts.get(pair)) for pair in each.pairs],
@@ -160,15 +161,40 @@ def _bounds(bounds: tuple[float, float] | None) -> _Json:
     return {"low": low, "high": high}
 
 
-def _host_ranking(each: GroupFindings) -> _Json | None:
-    if not each.host_ranking:
+def _order(each: GroupFindings) -> _Json | None:
+    if not each.order:
         return None
-    best = each.host_ranking.best
+    best = each.order.best
     return {
         "server": best.capacity.series.name,
-        **_decision(each.host_ranking.undecided_reasons, each),
+        **_decision(each.order.undecided_reasons, each),
+        "server_is_decided": not each.order.doubts,
         "hosts": best.recommended,
         "cost_per_hour": best.hourly_cost,
+        "cost_per_hour_with_spare": best.hourly_cost_with_spare,
+    }
+
+
+def _fleet(count: HostCount | None) -> CountedFleet | None:
+    if not (count and count.estimate and count.highest_rate):
+        return None
+    estimate = count.estimate
+    run = count.capacity.series.example
+    return {
+        "host": run.host.name,
+        "cpu": run.host.cpu,
+        "physical_cores": run.host.physical_cores,
+        "model": run.model_name,
+        "variant": run.variant,
+        "hosts": count.recommended,
+        "is_confirmed": count.enough is not None,
+        "routing": estimate.routing,
+        "peak_rate": count.peak_rate,
+        "highest_rate": count.highest_rate,
+        "worst_window_ms": {str(limit): value for limit, value in estimate.at_the_peak.strain.observed_ms.items()},
+        "step_seconds": estimate.fit.model.costs._asdict(),
+        "margin": estimate.fit.margin - 1,
+        "replays": [{"hosts": each.hosts, "meets": each.meets} for each in estimate.fleets],
     }
 
 
@@ -189,7 +215,8 @@ def _point(point: Point, kind: WorkloadKind, findings: Findings) -> _Json:
         "load": vars(point.load),
         "repeats": point.repeats,
         "suspect": point.suspect,
-        **{str(metric): point.mean(metric) for metric in (*_ALWAYS_AT_A_POINT, *compared_metrics(kind))},
+        **{str(metric): point.reported(metric) for metric in (*_ALWAYS_AT_A_POINT, *compared_metrics(kind))},
+        "steady_speed": point.mean(kind.lead),
         **{str(metric): point.average(metric) for metric in (metrics.CACHE_HIT_RATE, metrics.ACCEPTANCE_RATE)},
         "runs": [findings.source(run) for run in point.runs],
         "ceiling": _ceiling(point),
@@ -245,9 +272,10 @@ def _capacity(capacity: Capacity, count: HostCount | None) -> _Json:
         "output_throughput_per_core": capacity.tokens_per_core if capacity.rate(metrics.OUTPUT_THROUGHPUT) else None,
         "cost_per_million_output_tokens": capacity.cost_per_million(metrics.OUTPUT_THROUGHPUT),
         "cost_per_million_input_tokens": capacity.cost_per_million(metrics.INPUT_THROUGHPUT),
-        "hosts_needed": count and count.likely,
-        "hosts_fewest": count and count.fewest,
+        "hosts_needed": count and count.needed,
+        "hosts_fewest": count and count.fewest(count.margin or 1),
         "hosts_enough": count and count.enough,
+        "fleet": _fleet(count),
         "points": [_attainment(each) for each in capacity.attainments],
     }
 

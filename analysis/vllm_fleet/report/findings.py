@@ -14,11 +14,13 @@ from vllm_fleet.compare.groups.series import Group, natural_order
 from vllm_fleet.compare.history import History, histories
 from vllm_fleet.compare.ranking.eligibility import servers_to_rank
 from vllm_fleet.compare.ranking.fastest_and_cheapest import Ranker, Ranking
-from vllm_fleet.compare.ranking.host_counts import HostCount, HostCountRanking, count_hosts, rank_by_host_count
 from vllm_fleet.compare.slo.capacity import Capacity
 from vllm_fleet.compare.verdict.judge import Judgement
 from vllm_fleet.compare.verdict.upgrades import UpgradeJudge
 from vllm_fleet.contract.run_record import Status
+from vllm_fleet.counting.counter import HostCounter
+from vllm_fleet.counting.host_count import HostCount
+from vllm_fleet.counting.order import Order, Uncounted, choose_order
 from vllm_fleet.report.options import Options
 from vllm_fleet.report.page import Link
 from vllm_fleet.report.text.remedies import Remedies
@@ -43,8 +45,9 @@ class GroupFindings:
     # These are there only if the options ask for them.
     capacities: list[Capacity] = field(default_factory=list)
     host_counts: dict[Capacity, HostCount] = field(default_factory=dict)
+    uncounted: dict[Capacity, Uncounted] = field(default_factory=dict)
     cheapest: Ranking | None = None
-    host_ranking: HostCountRanking | None = None
+    order: Order | None = None
 
 
 class Findings:
@@ -68,6 +71,7 @@ class Findings:
         self._machines = latest_machines(results.runs)
         self._upgrades = UpgradeJudge(results, options.thresholds)
         self.upgrades = self._upgrades.all(self._terms)
+        self._counter = HostCounter(grouped.groups, results.runs, options.target_rate)
         self.groups = [self._examine(group) for group in grouped.groups]
 
     def _baseline_terms(self) -> list[Term]:
@@ -96,12 +100,14 @@ class Findings:
             return found
         found.capacities = capacities
         found.cheapest = Ranker(servers, by_cost=True).ranking()
-        if rate := options.target_rate:
-            for capacity in capacities:
-                if count := count_hosts(capacity, rate, len(servers.eligible)):
+        if self._counter.has_demand(group, slo):
+            for capacity in servers.eligible:
+                count = self._counter.count(group, capacity)
+                if isinstance(count, HostCount):
                     found.host_counts[capacity] = count
-            if ranking := found.cheapest or found.fastest:
-                found.host_ranking = rank_by_host_count(servers, ranking, found.host_counts, rate)
+                else:
+                    found.uncounted[capacity] = count
+            found.order = choose_order(servers, found.host_counts, found.uncounted, found.cheapest or fastest)
         return found
 
     def price_of(self, host: MeasuredHost) -> float | None:

@@ -13,6 +13,7 @@ from vllm_fleet.report.sections.excluded_runs import excluded_sections
 from vllm_fleet.report.sections.first_screen import FirstScreen
 from vllm_fleet.report.sections.hardware_utilization import ceiling_section
 from vllm_fleet.report.sections.history import history_section
+from vllm_fleet.report.sections.order import host_counts_section
 from vllm_fleet.report.sections.quality import quality_section
 from vllm_fleet.report.sections.tuning import tuning_sections
 from vllm_fleet.report.sections.verdict import verdict_blocks
@@ -30,6 +31,7 @@ _TERMS = (
     ("Load", "how hard a server is driven. Concurrency is the number of requests in flight."),
     ("Repeat", "the same measurement on a freshly started server. A suspect one was disturbed, and is marked with *."),
     ("Figures", "geometric means over the repeats. A percentile is the mean of each run's own."),
+    ("Steady", "a run's speed without its opening and its drain. Rankings, ratios and the SLO rest on that part."),
     ("Spread", "the fastest repeat over the slowest."),
     ("Ratios", "a server over its baseline, with the 95% interval in brackets. For a time, below 1 is better."),
     ("Tied", "shown to be within 5% of each other. Undecided means that the runs cannot tell."),
@@ -43,7 +45,7 @@ _TERMS = (
 def report_blocks(findings: Findings, screen: FirstScreen, answer: Sequence[Line], headline: Table) -> Iterator[Block]:
     from vllm_fleet.report.charts.selection import draw_charts  # Importing matplotlib takes longer than many a command.
 
-    first_chart, charts = draw_charts(findings, screen)
+    first_charts, charts = draw_charts(findings, screen)
     studies = first_few(findings.studies)
     measured = dates(findings.results.runs)
     yield Heading(f"vLLM benchmark report: {studies}" if studies else "vLLM benchmark report", 1)
@@ -54,8 +56,7 @@ def report_blocks(findings: Findings, screen: FirstScreen, answer: Sequence[Line
         warnings[_MAX_WARNINGS:] = [("More", f"{plural(more, 'further warning')} under All findings.")]
     if details := [*screen.details, *warnings]:
         yield Bullets(details)
-    if first_chart:
-        yield first_chart
+    yield from first_charts
     if findings.groups:
         yield Heading("Terms")
         yield Bullets(_TERMS)
@@ -100,3 +101,6 @@ def _group_section(each: GroupFindings, findings: Findings, charts: Mapping[str,
     yield from capacity_section(each, findings.options)
     if "cost" in figures:
         yield figures["cost"]
+    yield from host_counts_section(each, findings.options)
+    if "load" in figures:
+        yield figures["load"]

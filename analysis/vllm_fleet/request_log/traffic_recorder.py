@@ -35,10 +35,13 @@ class TrafficRecorder:
         number = len(self._prompts)
         prompt = min(entry.stated_prompt_tokens or entry.prompt_tokens, _MOST_TOKENS)
         parent, shared = NO_PARENT, 0
-        if isinstance(request, Request):
-            pieces, tokens_each = _pieces(request, prompt)
+        if isinstance(request, Request) and request.prefix_hashes:
+            parent, known = self._enter(number, request.prefix_hashes)
+            shared = min(known * request.tokens_a_hash, prompt)
+        elif isinstance(request, Request) and request.messages:
+            pieces = _pieces(request)
             parent, known = self._enter(number, pieces)
-            shared = min(int(known * tokens_each), prompt)
+            shared = prompt * sum(map(len, pieces[:known])) // sum(map(len, pieces))
         self._times.append(math.nan if entry.time is None else entry.time)
         self._prompts.append(prompt)
         self._replies.append(min(entry.reply_tokens or 0, _MOST_TOKENS))
@@ -77,15 +80,10 @@ class TrafficRecorder:
         return parent, known
 
 
-def _pieces(request: Request, prompt_tokens: int) -> tuple[Sequence[str], float]:
-    """Returns a prompt in pieces of one length, and the tokens in each."""
-    if request.is_trace:
-        hashes = request.prefix_hashes
-        return hashes, request.tokens_a_hash if hashes else 0
-    parts = [json.dumps(request.tools)] if request.tools else []
+def _pieces(request: Request) -> list[str]:
+    """Returns a prompt's text in pieces. Each message begins a new one, as prompts mostly part between messages."""
+    texts = [json.dumps(request.tools)] if request.tools else []
     for message in request.messages:
-        parts += [message["role"], message["content"]]
-        if calls := message.get("tool_calls"):
-            parts.append(json.dumps(calls))
-    text = " ".join(parts)
-    return [text[start : start + _PIECE] for start in range(0, len(text), _PIECE)], prompt_tokens * _PIECE / len(text)
+        calls = json.dumps(message["tool_calls"]) if message.get("tool_calls") else ""
+        texts.append(f"<|start|>{message['role']} {message['content']}{calls}<|end|>")
+    return [text[start : start + _PIECE] for text in texts for start in range(0, len(text), _PIECE)]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from vllm_fleet.common.errors import FleetError
-from vllm_fleet.common.run_folders import SUMMARY_FILE, TRAFFIC_NAME
+from vllm_fleet.common.run_folders import SERVING_FOLDER, SUMMARY_FILE, TRAFFIC_NAME
 from vllm_fleet.contract.formats import REPORT_FORMAT
 from vllm_fleet.results.measurement import UnreadFile
 
@@ -15,7 +15,7 @@ from vllm_fleet.results.measurement import UnreadFile
 TUNED_FILE = "tuned.yml"
 REPORT_JSON = "report.json"
 CHART_FOLDER = "charts"
-CHART_NAME = re.compile(r"(throughput|latency|speedup-[a-z]+|cost|choice|upgrade|history)-[0-9a-f]{8}\.svg")
+CHART_NAME = re.compile(r"(throughput|latency|speedup-[a-z]+|cost|choice|upgrade|history|load)-[0-9a-f]{8}\.svg")
 _REPORT_FILES = {"report.md", "report.html", "runs.csv", TUNED_FILE}
 
 
@@ -81,7 +81,9 @@ def _walk(
             if not _is_folder(entry):
                 if not _is_report_file(path, entry.name):
                     folder.wanted.add(entry.name)
-            elif entry.name != "builds" or not folder.beside & {SUMMARY_FILE, "runs"}:
+            elif entry.name != SERVING_FOLDER and (
+                entry.name != "builds" or not folder.beside & {SUMMARY_FILE, "runs"}
+            ):
                 pending.append(path / entry.name)
         yield identity, folder
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from vllm_fleet.contract.metrics import COMPLETED, DURATION, FAILED, SENT, Metric
-from vllm_fleet.contract.prompt_subsets import RowCounts
+from vllm_fleet.contract.prompt_subsets import LoggedTokens, RowCounts
+from vllm_fleet.contract.replay import Replay
 from vllm_fleet.contract.request_log import Acceptance, LearntLengths, LogProfile
 from vllm_fleet.contract.run_record import Slice, Status, is_sound
 from vllm_fleet.contract.speed_estimates import Ceiling
@@ -99,7 +100,23 @@ class Requests:
     ttfts: Sequence[float]
     latencies: Sequence[float]
     output_lens: Sequence[float]
-    input_lens: Sequence[float] = ()  # Not every tool saves these.
+    # Not every tool saves these.
+    input_lens: Sequence[float] = ()
+    starts: Sequence[float] = ()
+    are_in_order: bool = False  # Of their sending.
+
+
+@dataclass(frozen=True)
+class ServerLimits:
+    """What bounds the work of one copy of a model. Where they are unknown, these are vLLM's defaults on a CPU."""
+
+    copies: int = 1
+    batch: int = 128
+    step_tokens: int = 2048
+    cache_tokens: int | None = None
+    context: int | None = None
+    caches_prefixes: bool = True
+    speculates: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -151,6 +168,10 @@ class Run:
     rows: RowCounts | None = None  # What became of the rows of the user's own file.
     profile: LogProfile | None = None  # Of that file.
     learnt: LearntLengths | None = None
+    logged: LoggedTokens | None = None  # The lengths that the file gives for the requests that were sent.
+    seed: str | None = None  # The client's. Runs that share it had the same traffic.
+    limits: ServerLimits = field(default_factory=ServerLimits)
+    replay: Replay | None = None  # Then it is on no curve of loads: it tests a number of hosts.
     acceptance: Acceptance | None = None
     scores: AnyScores | None = None  # From the quality check of the same server.
     ceiling: Ceiling | None = None

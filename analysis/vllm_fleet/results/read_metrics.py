@@ -31,8 +31,9 @@ def as_requests(times: RequestTimes | None) -> Requests | None:
     """Returns the times in arrays, which take a quarter of the memory."""
     if times is None:
         return None
-    columns = (times["ttfts"], times["latencies"], times["output_lens"], times["input_lens"])
-    return Requests(*(array("d", column) for column in columns))
+    columns = (times["ttfts"], times["latencies"], times["output_lens"], times["input_lens"], times.get("starts", []))
+    ttfts, latencies, output_lens, input_lens, starts = (array("d", column) for column in columns)
+    return Requests(ttfts, latencies, output_lens, input_lens, starts, are_in_order=True)
 
 
 def _clause(reason: Reason) -> str:

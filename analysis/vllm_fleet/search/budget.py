@@ -30,7 +30,7 @@ class Budget:
         self._made |= new
         self.rounds.append(done)
 
-    def allows(self, whole_runs: int = 0, sliced_runs: int = 0) -> bool:
+    def allows(self, whole_runs: int = 0, sliced_runs: int = 0, more_seconds: float = 0) -> bool:
         if self._max_runs is not None and self.runs + whole_runs + sliced_runs > self._max_runs:
             return False
         if self._max_minutes is None:
@@ -38,7 +38,7 @@ class Budget:
         whole = mean(self._seconds_a_run[False] or [0])
         sliced = mean(self._seconds_a_run[True] or [_SLICED_OVER_WHOLE * whole])
         spent = sum(done.seconds for done in self.rounds)
-        return spent + whole_runs * whole + sliced_runs * sliced <= self._max_minutes * 60
+        return spent + whole_runs * whole + sliced_runs * sliced + more_seconds <= self._max_minutes * 60
 
 
 def _start_at_load(run: Run) -> object:

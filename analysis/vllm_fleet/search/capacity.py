@@ -2,69 +2,29 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import TypedDict
+from dataclasses import replace
 
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.compare.slo.capacity import Capacity
+from vllm_fleet.compare.steady_state import MEASURED, WARM_UP, reply_times
 from vllm_fleet.contract.metrics import INPUT_THROUGHPUT, OUTPUT_THROUGHPUT, REQUEST_THROUGHPUT
-from vllm_fleet.contract.run_record import LoadShape
 from vllm_fleet.search.budget import Budget
+from vllm_fleet.search.capacity_answer import CapacityAnswer, CapacityGoal, empty_answer
 from vllm_fleet.search.rounds import Measure, NothingMeasured, Round, Say, SearchStopped
 from vllm_fleet.search.server_under_test import CountRequests, Subject, with_load
-from vllm_fleet.study.slo import Slo
 from vllm_fleet.study.workloads import Workload
 
 _RESOLUTION = 1.05
 _LOWEST = {"concurrency": 1, "rate": 0.01}
 _HIGHEST = {"concurrency": 256, "rate": 32}
 _MOST_CONFIRMATIONS = 4
-
-
-@dataclass(frozen=True)
-class CapacityGoal:
-    """What `vllm-fleet capacity` was asked for."""
-
-    slo: Slo
-    shape: LoadShape = "concurrency"
-    highest: float | None = None
-    repeats: int = 3
-    seconds: float = 60  # Of arrivals at a rate, for a queue to show.
-    max_minutes: float | None = None
+_WAVES = 5  # Of a closed loop, of which the first and the last are not judged.
+_MOST_LENGTHENINGS = 2  # If replies still slow down as the run gets longer, the server is not keeping up.
+_ROOM_TO_SLOW_DOWN = 1.3
 
 
 class _OutOfTime(Exception):
     """The next round would end after --max-minutes."""
-
-
-class TriedLoad(TypedDict):
-    """A load that was measured, and whether it met the SLO."""
-
-    value: float
-    meets: bool
-
-
-class CapacityAnswer(TypedDict):
-    """The answer for one server, as `capacity --json` prints it."""
-
-    host: str
-    server: str
-    workload: str
-    slo: str
-    shape: LoadShape
-    capacity: float | None
-    at_least: bool
-    out_of_time: bool  # Then `capacity` is null, and `loads` says what is known.
-    output_throughput: float | None
-    request_throughput: float | None
-    cost_per_million_output_tokens: float | None
-    # In place of the two of output, for an embedding model or a reranker.
-    input_throughput: float | None
-    cost_per_million_input_tokens: float | None
-    kv_cache_gib: int | str | None
-    notes: list[str]
-    runs: int
-    loads: list[TriedLoad]
 
 
 def find_limit(
@@ -130,6 +90,7 @@ class CapacitySearch:
         self._count = count
         self.highest = self._highest()
         self._rounds: dict[float, Round] = {}
+        self._lengthened: dict[float, int] = {}  # The prompts of the rates that needed more.
         self._say = say
         self._budget = Budget(goal.max_minutes)
 
@@ -169,19 +130,40 @@ class CapacitySearch:
 
     def _meets(self, value: float, repeats: int) -> bool:
         variant = self.subject.server.variant
-        done = self.measure(self.subject.variables({variant: self._settings}, self._workload(value), repeats))
-        self._rounds[value] = done
-        self._budget.spend(done)
+        done = self._measure(value, repeats)
+        for _ in range(_MOST_LENGTHENINGS):
+            if not self._lengthen(value):
+                break
+            done = self._measure(value, repeats)
         capacity = self._capacity(value)
         if capacity is None:
             # A server that cannot start, or that has carried no load at all, says nothing about this one.
             if any(run.lost_requests or (run.broke_off and self._any_worked) for run in done.runs):
                 return False
         elif capacity.point is None or capacity.point.repeats >= repeats:
-            return capacity.point is not None
+            return self._met(value)
         raise NothingMeasured(
             f"At {self.goal.shape} {value:g}: {done.why_no_series(variant)} Run again to go on from here."
         )
+
+    def _measure(self, value: float, repeats: int) -> Round:
+        servers = {self.subject.server.variant: self._settings}
+        done = self._rounds[value] = self.measure(self.subject.variables(servers, self._workload(value), repeats))
+        self._budget.spend(done)
+        return done
+
+    def _lengthen(self, value: float) -> bool:
+        """Gives a rate more prompts if it met the SLO too briefly for a queue to show. Returns whether it did."""
+        capacity = self._capacity(value)
+        if not (capacity and capacity.point):
+            return False
+        lasted = min(reply_times(run) or math.inf for run in capacity.point.runs)
+        prompts = self._prompts(value)
+        if lasted >= WARM_UP + MEASURED or prompts == self._most_prompts:
+            return False
+        wanted = math.ceil(prompts * _ROOM_TO_SLOW_DOWN * (WARM_UP + MEASURED) / lasted)
+        self._lengthened[value] = min(wanted, self._most_prompts or wanted)
+        return True
 
     @property
     def _any_worked(self) -> bool:
@@ -193,13 +175,27 @@ class CapacitySearch:
 
     def _workload(self, value: float) -> Workload:
         workload = self.subject.workload
-        changes = {"prompts": self._prompts(value)}
+        changes: dict[str, object] = {"prompts": self._prompts(value)}
         if workload.dataset != "random":  # One subset for all loads, or their runs would not be one curve.
-            changes["subset_size"] = workload.subset_size or self._prompts(self.highest)
+            changes["subset_size"] = self._most_prompts
         return with_load(workload, self.goal.shape, [value], **changes)
 
     def _prompts(self, value: float) -> int:
+        if value in self._lengthened:
+            return self._lengthened[value]
+        wanted = self._least_prompts(value)
+        if self.goal.shape == "concurrency":
+            wanted = max(wanted, _WAVES * int(value))
+        return min(wanted, self._most_prompts or wanted)
+
+    def _least_prompts(self, value: float) -> int:
         return max(self.subject.workload.prompts, math.ceil(value * self._prompts_a_unit))
+
+    @property
+    def _most_prompts(self) -> int | None:
+        """The size of a dataset's subset. Random prompts never run out."""
+        workload = self.subject.workload
+        return None if workload.dataset == "random" else workload.subset_size or self._least_prompts(self.highest)
 
     @property
     def _prompts_a_unit(self) -> float:
@@ -216,30 +212,24 @@ class CapacitySearch:
         return max(1, int(highest)) if goal.shape == "concurrency" else math.floor(highest * 1000) / 1000
 
     def _answer(self, limit: float | None) -> CapacityAnswer:
-        found = self._capacity(limit) if limit else None
-        notes = list(found.attainment.notes) if found and found.attainment else []
-        if found and found.point and found.point.suspect:
-            notes.append("suspect")
-        return {
-            "host": self.subject.host_name,
-            "server": self.subject.server.name,
-            "workload": self.subject.workload_name,
-            "slo": str(self.goal.slo),
-            "shape": self.goal.shape,
-            "capacity": limit,
-            "at_least": limit == self.highest,
-            "out_of_time": False,
-            "output_throughput": found.rate(OUTPUT_THROUGHPUT) if found else None,
-            "request_throughput": found.rate(REQUEST_THROUGHPUT) if found else None,
-            "cost_per_million_output_tokens": found.cost_per_million(OUTPUT_THROUGHPUT) if found else None,
-            "input_throughput": found.rate(INPUT_THROUGHPUT) if found else None,
-            "cost_per_million_input_tokens": found.cost_per_million(INPUT_THROUGHPUT) if found else None,
-            "kv_cache_gib": None if self.subject.study.url else self._settings.kv_cache_gib,
-            "notes": notes,
-            "runs": sum(len(done.runs) for done in self._rounds.values()),
-            "loads": [{"value": value, "meets": self._met(value)} for value in self._rounds],
-        }
+        answer = empty_answer(self.subject, self.goal.slo, self.goal.shape, self._settings)
+        answer["capacity"] = limit
+        answer["at_least"] = limit == self.highest
+        answer["runs"] = sum(len(done.runs) for done in self._rounds.values())
+        answer["loads"] = [{"value": value, "meets": self._met(value)} for value in self._rounds]
+        if found := self._capacity(limit) if limit else None:
+            answer["output_throughput"] = found.rate(OUTPUT_THROUGHPUT)
+            answer["request_throughput"] = found.rate(REQUEST_THROUGHPUT)
+            answer["cost_per_million_output_tokens"] = found.cost_per_million(OUTPUT_THROUGHPUT)
+            answer["input_throughput"] = found.rate(INPUT_THROUGHPUT)
+            answer["cost_per_million_input_tokens"] = found.cost_per_million(INPUT_THROUGHPUT)
+            answer["notes"] = list(found.attainment.notes) if found.attainment else []
+            if found.point and found.point.suspect:
+                answer["notes"].append("suspect")
+        return answer
 
     def _met(self, value: float) -> bool:
         capacity = self._capacity(value)
-        return bool(capacity and capacity.point)
+        if not (capacity and capacity.attainment):
+            return False
+        return not capacity.attainment.too_short or self._prompts(value) == self._most_prompts

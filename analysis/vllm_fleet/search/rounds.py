@@ -117,6 +117,10 @@ class Rounds:
             self._failed.add(name)
         return Round(runs, entry["skipped"], entry["seconds"])
 
+    def stored_runs(self) -> list[Run]:
+        """All that the host's folder has, of any round and any earlier search."""
+        return load_results([self.folder]).runs
+
     def forget_failures(self) -> None:
         """Drop the failed rounds from the journal, so that they are measured again once the host is mended."""
         if self._failed:
@@ -136,4 +140,4 @@ class Rounds:
     def _runs(self, keys: list[str]) -> list[Run]:
         if not keys:
             return []
-        return [run for run in load_results([self.folder]).runs if run.key in keys]
+        return [run for run in self.stored_runs() if run.key in keys]

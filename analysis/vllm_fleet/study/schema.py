@@ -246,7 +246,9 @@ class Study(Settings):
     currency: Annotated[Text, matching(r"\S{1,8}", "a code or sign such as EUR or $")] | None = Field(
         None, description="That of the price, such as `EUR` or `$`."
     )
-    target_rate: Positive | None = Field(None, description="Requests a second, for which the report counts hosts.")
+    target_rate: Positive | None = Field(
+        None, description="The peak to count hosts for, in requests a second. By default, that of a log with times."
+    )
 
     lscpu: Text | None = Field(
         None, description="Saved `lscpu` output on the controller. `plan` then reads it, and does not log in."

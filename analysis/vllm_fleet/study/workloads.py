@@ -8,6 +8,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError, model_validator
 
 from vllm_fleet.contract.model_tasks import ModelTask
+from vllm_fleet.contract.replay import Replay
 from vllm_fleet.contract.run_record import DatasetName, LoadPoint, LoadShape
 from vllm_fleet.kinds import DEFAULT_KIND, WORKLOAD_KINDS
 from vllm_fleet.kinds.base import WorkloadKind
@@ -56,6 +57,19 @@ class Lengths:
     output_tokens: Length
 
 
+class ReplayFile(Strict):
+    """One host's share of a fleet's traffic, as `capacity` has written it on the controller."""
+
+    path: str
+    rate: Positive
+    prompts: Count
+    replay: Replay
+
+    @property
+    def load(self) -> LoadPoint:
+        return {"shape": "rate", "value": self.rate, "prompts": self.prompts, "replay": self.replay}
+
+
 class Workload(Strict):
     """An entry of fleet_workloads."""
 
@@ -99,6 +113,9 @@ class Workload(Strict):
     concurrency: OneOrMore[Count] = Field([], description="Load points: requests kept in flight.")
     burst: OneOrMore[Count] = Field([], description="Load points: requests all sent at once.")
     rate: OneOrMore[Positive] = Field([], description="Load points: Poisson arrivals a second.")
+    replays: list[ReplayFile] = Field(
+        [], description="What `capacity` sends in place of the loads, to confirm a number of hosts. Do not set it."
+    )
     warmups: CountOrZero = Field(5, description="Unmeasured requests before each run, with other prompts.")
     temperature: Annotated[float, Field(ge=0)] | None = Field(0.0, description="`null` leaves the model's default.")
     top_p: Annotated[Positive, Field(le=1)] | None = Field(None, description="Sent with each request if set.")

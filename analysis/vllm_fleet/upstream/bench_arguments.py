@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 
+from vllm_fleet.contract.replay import CACHE_BLOCK
 from vllm_fleet.contract.run_record import LoadPoint
 
 WARMUPS = "--num-warmups"
@@ -46,6 +47,16 @@ def with_extra_body(argv: Sequence[str], keys: Mapping[str, object]) -> list[str
         return [*argv, _EXTRA_BODY, json.dumps(keys)]
     body = json.loads(argv[argv.index(_EXTRA_BODY) + 1])
     return with_value(argv, _EXTRA_BODY, json.dumps({**body, **keys}))
+
+
+def timed_trace(rows: str) -> list[str]:
+    """The arguments that send rows of times and lengths, with tokens made from their hashes."""
+    return ["--dataset-name", "timed_trace", DATASET_PATH, rows, "--timed-trace-chunk-hash-size", str(CACHE_BLOCK)]
+
+
+def value_of(argv: Sequence[str], flag: str) -> str | None:
+    """The value of a flag in a command that we made."""
+    return argv[argv.index(flag) + 1] if flag in argv[:-1] else None
 
 
 def with_value(argv: Sequence[str], flag: str, value: str) -> list[str]:

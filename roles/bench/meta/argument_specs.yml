@@ -115,7 +115,7 @@ argument_specs:
           - Workloads by name.
           - Each entry takes C(kind), C(servers), C(dataset), C(source), C(sha256), C(prompt_tokens), C(subset_size),
             C(input_tokens), C(shared_prefix_tokens), C(batch_size), C(output_tokens), C(natural_stop), C(prompts),
-            C(concurrency), C(burst), C(rate), C(warmups), C(temperature), C(top_p), C(top_k), C(seed).
+            C(concurrency), C(burst), C(rate), C(replays), C(warmups), C(temperature), C(top_p), C(top_k), C(seed).
         type: dict
       fleet_builds:
         description:
@@ -378,7 +378,7 @@ argument_specs:
         type: raw
       fleet_target_rate:
         description:
-          - Requests a second, for which the report counts hosts.
+          - The peak to count hosts for, in requests a second. By default, that of a log with times.
         type: raw
       fleet_bandwidth_gbs:
         description:

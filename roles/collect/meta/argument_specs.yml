@@ -59,5 +59,5 @@ argument_specs:
         type: raw
       fleet_target_rate:
         description:
-          - Requests a second, for which the report counts hosts.
+          - The peak to count hosts for, in requests a second. By default, that of a log with times.
         type: raw

@@ -115,7 +115,7 @@ argument_specs:
           - Workloads by name.
           - Each entry takes C(kind), C(servers), C(dataset), C(source), C(sha256), C(prompt_tokens), C(subset_size),
             C(input_tokens), C(shared_prefix_tokens), C(batch_size), C(output_tokens), C(natural_stop), C(prompts),
-            C(concurrency), C(burst), C(rate), C(warmups), C(temperature), C(top_p), C(top_k), C(seed).
+            C(concurrency), C(burst), C(rate), C(replays), C(warmups), C(temperature), C(top_p), C(top_k), C(seed).
         type: dict
       fleet_builds:
         description:

@@ -12,6 +12,8 @@ measured:
     fleet_drain_notice: 4
     fleet_settle_time: 4
     fleet_extra_env: {STANDIN_TOKEN_MS: 40}
+    fleet_slo: "ttft:p90<9s,tpot:p90<900ms"
+    fleet_target_rate: 1.5
     fleet_models:
       tiny: {id: "{{ lab_model }}", served_name: tiny}
     fleet_workloads:

@@ -11,6 +11,7 @@ from pathlib import Path
 from vllm_fleet.host.servers.endpoint import Endpoint
 
 from tests.hosts.host import wait_until
+from tests.hosts.tree import promtool, run
 from tests.molecule.balanced.traffic import Traffic, haproxy, stream
 from tests.molecule.scenario import controller_environment, files_on
 from tests.molecule.stored import ROOT
@@ -40,13 +41,19 @@ def served(lab, code=0):
     return server
 
 
+def test_capacity_confirms_the_hosts_that_are_then_served(lab):
+    done = lab.fleet("capacity", "measured", "--repeats", "1", "--seconds", "5", "--json").finish()
+    assert [answer["hosts_enough"] for answer in json.loads(done.stdout)] == [1, 1]
+
+
 def test_an_upgrade_a_key_rotation_and_a_bad_upgrade_cut_no_request(lab):
     hosts = list(lab.hosts.values())
     keys = lab.from_file({"api_key": FIRST_KEY, "metrics_key": METRICS_KEY})
     lab.fleet("serve", "measured", "--batch", "2", **keys, **QUICKLY).finish()
     upgraded = release(lab, "0.32.0")
-    port = hosts[0].first_port + 50
-    with haproxy(lab.folder, port, [host.first_port for host in hosts]), Traffic(port, FIRST_KEY) as traffic:
+    port = min(host.first_port for host in hosts) + 80
+    assert "SUCCESS: 3 rules found" in run(promtool(), "check", "rules", lab.results / "_serving/alerts.yml")
+    with haproxy(lab.folder, lab.results / "_serving/haproxy.cfg", port), Traffic(port, FIRST_KEY) as traffic:
         lab.fleet("serve", "measured", **upgraded).finish()  # With no key, as from a new shell.
         assert [endpoint(host, FIRST_KEY).version() for host in hosts] == ["0.32.0"] * 2
         assert [endpoint(host, None).version() for host in hosts] == [None] * 2

@@ -1,8 +1,7 @@
-"""HAProxy with the manual's settings, and clients that stream through it without a pause."""
+"""HAProxy with the file that `serve` wrote, and clients that stream through it without a pause."""
 
 import http.client
 import json
-import re
 import subprocess
 import threading
 from contextlib import closing, contextmanager
@@ -10,19 +9,14 @@ from contextlib import closing, contextmanager
 from vllm_fleet.host.servers.endpoint import Endpoint
 
 from tests.hosts.host import wait_until
-from tests.molecule.scenario import CHECKOUT
 
 TOKENS = 150  # About 7 s, so that a stream outlasts the notice of a drain.
 
 
 @contextmanager
-def haproxy(folder, port, server_ports):
-    (settings,) = re.findall(r"```haproxy\n(.*?)```", (CHECKOUT / "docs/production.md").read_text(), re.DOTALL)
-    ports = iter(server_ports)
-    settings = re.sub(r"10\.0\.0\.\d+:8000", lambda _: f"127.0.0.1:{next(ports)}", settings)
-    (folder / "haproxy.cfg").write_text(settings.replace("bind :8000", f"bind 127.0.0.1:{port}"))
+def haproxy(folder, settings, port):
     with (folder / "haproxy.log").open("w") as log:
-        process = subprocess.Popen(["/usr/sbin/haproxy", "-db", "-f", folder / "haproxy.cfg"], stdout=log, stderr=log)
+        process = subprocess.Popen(["/usr/sbin/haproxy", "-db", "-f", settings], stdout=log, stderr=log)
     try:
         wait_until(Endpoint(f"http://127.0.0.1:{port}").is_open, "HAProxy")
         yield

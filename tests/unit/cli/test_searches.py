@@ -6,6 +6,7 @@ import pytest
 
 from tests.released.keys import assert_has_released_keys
 from tests.standin.secrets import TELLTALE
+from tests.unit.request_log.logs import workload_of
 
 pytestmark = [pytest.mark.host, pytest.mark.usefixtures("exact_times")]
 
@@ -52,6 +53,24 @@ def test_capacity_finds_a_known_limit_and_feeds_the_cost_table(fleet, local_host
     records = (json.loads(path.read_text()) for path in local_host.paths.studies.glob("*/runs/*/record.json"))
     assert {record["server"]["settings"]["max_model_len"] for record in records} == {4096}
     assert row["cost_per_million_output_tokens"] == answer["cost_per_million_output_tokens"] > 0
+
+
+def test_capacity_confirms_the_hosts_for_a_log_and_a_new_slo_costs_no_run(fleet, local_host):
+    # A host has 3 places, and a reply takes 1.2 s, so 6 requests a second need 3 hosts.
+    rows = [{"timestamp": n / 6, "prompt_tokens": 20, "completion_tokens": 40} for n in range(240)]
+    local_host.variables["fleet_workloads"] = workload_of(local_host.folder, rows, prompts=12, concurrency=[1, 2, 3])
+    local_host.variables["fleet_extra_env"] |= {"STANDIN_CAPACITY": 3, "STANDIN_TOKEN_MS": 25}
+    local_host.variables["fleet_max_num_seqs"] = 3
+    done = fleet("capacity", "--slo", "ttft:p95<600ms", "--repeats", "1", "--json")
+    assert done.returncode == 0, done.stderr
+    (answer,) = json.loads(done.stdout)
+    assert (answer["hosts_enough"], answer["runs"], answer["loads"][0]["meets"]) == (3, 4, True)
+    report = json.loads((local_host.folder / "results/default-capacity/report.json").read_text())
+    assert (report["groups"][0]["capacity"][0]["hosts_enough"], report["unread"]) == (3, [])
+
+    again = fleet("capacity", "--slo", "ttft:p95<700ms", "--repeats", "1")
+    assert "3 hosts are enough" in again.stdout
+    assert len(list(local_host.paths.studies.glob("*/runs/*"))) == 4
 
 
 @pytest.mark.slow

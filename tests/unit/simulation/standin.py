@@ -99,9 +99,9 @@ def bench_serve(clock, argv, server_at):
     timetable = Timetable(args, len(prompts), knobs.token_ms, knobs.capacity, clock.now)
     server_at(port).engine.compile_for(timetable.batch)
     replies = []
-    for prompt, length in prompts:
+    for (prompt, length), arrival in zip(prompts, serve.even_arrivals(args, len(prompts)), strict=True):
         replies.append(_send(server_at(port), args, prompt, length))
-        timetable.enter(replies[-1])
+        timetable.enter(replies[-1], arrival)
         clock.sleep(max(0, timetable.ended - clock.now))
     serve.save(args, replies, timetable.duration)
 

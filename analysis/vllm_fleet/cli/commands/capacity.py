@@ -1,6 +1,7 @@
 """vllm-fleet capacity."""
 
 import json
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -12,7 +13,7 @@ from vllm_fleet.cli.ansible.options import takes_ansible_options
 from vllm_fleet.common.errors import FleetError
 
 if TYPE_CHECKING:
-    from vllm_fleet.search.capacity import CapacityAnswer
+    from vllm_fleet.search.capacity_answer import CapacityAnswer
 
 
 @takes_ansible_options
@@ -22,59 +23,82 @@ def command(
     workload: options.Workload = None,
     slo: options.Slo = None,
     by: Annotated[
-        Literal["concurrency", "rate"], typer.Option(help="Requests in flight, or Poisson arrivals a second.")
-    ] = "concurrency",
+        Literal["concurrency", "rate"] | None,
+        typer.Option(help="Search requests in flight, or Poisson arrivals a second, and count no hosts."),
+    ] = None,
+    target_rate: Annotated[
+        float | None,
+        typer.Option(metavar="N", min=1e-6, max=1e6, help="The peak to count hosts for, in requests a second."),
+    ] = None,
     highest: Annotated[
         float | None, typer.Option("--max", min=0.001, max=1e6, help="The highest load to try. [default: 256, or 32/s]")
     ] = None,
-    repeats: Annotated[int, typer.Option(min=1, help="Fresh repeats that confirm the load.")] = 3,
-    seconds: Annotated[float, typer.Option(min=1, max=86400, help="How long arrivals last, at the least.")] = 60,
+    repeats: Annotated[int, typer.Option(min=1, help="Fresh repeats, or replays, that confirm the answer.")] = 3,
+    seconds: Annotated[
+        float, typer.Option(min=1, max=86400, help="How long Poisson arrivals last, at the least.")
+    ] = 60,
     max_minutes: options.MaxMinutes = None,
     pause_serving: options.PauseServing = False,
     as_json: options.Json = False,
 ) -> None:
-    """Find the highest load that meets an SLO. Run it again to resume.
+    """Confirm how many hosts a log or a target rate takes within an SLO. Run it again to resume.
 
-    Exits 3 if the time ended before it could tell.
+    With neither, or with --by or --max, it finds one host's highest load. Exits 3 if it could not tell.
     """
     from vllm_fleet.cli.search.run_on_hosts import Search
-    from vllm_fleet.search.capacity import CapacityGoal, CapacitySearch
+    from vllm_fleet.search.capacity import CapacitySearch
+    from vllm_fleet.search.capacity_answer import CapacityGoal
+    from vllm_fleet.search.confirm_hosts import HostsSearch, has_demand
     from vllm_fleet.search.rounds import NothingMeasured, Rounds
     from vllm_fleet.search.server_under_test import subjects_on
     from vllm_fleet.study.slo import parse_slo
 
-    def find(finder: CapacitySearch, rounds: Rounds) -> "CapacityAnswer":
+    def find(finder: CapacitySearch | HostsSearch, rounds: Rounds) -> "CapacityAnswer":
         try:
             return finder.run()
         except NothingMeasured:
             rounds.forget_failures()
             raise
 
-    own = options.words(workload=workload, slo=slo, by=by, max=highest, seconds=seconds, pause_serving=pause_serving)
+    own = options.words(
+        workload=workload,
+        slo=slo,
+        by=by,
+        max=highest,
+        seconds=seconds,
+        target_rate=target_rate,
+        pause_serving=pause_serving,
+    )
     target = target.asked_by("capacity", own, model)
-    target = target.setting(only_models=model, pause_serving=pause_serving)
+    target = target.setting(only_models=model, pause_serving=pause_serving, target_rate=target_rate)
     search = Search(target, "capacity", slo)
-    searches = {}
+    searches: dict[str, list[Callable[[], CapacityAnswer]]] = {}
     for host, found in search.hosts.items():
         if not found.study.slo:
             raise FleetError("--slo: capacity needs one, such as 'ttft:p95<3s,tpot:p95<100ms'. Or set fleet_slo.")
-        goal = CapacityGoal(parse_slo(found.study.slo), by, highest, repeats, seconds, max_minutes)
-        chosen = [(each, search.rounds(each)) for each in subjects_on(host, found.study, found.facts, workload)]
+        goal = CapacityGoal(parse_slo(found.study.slo), by or "concurrency", highest, repeats, seconds, max_minutes)
         count = partial(search.count_requests, host)
-        searches[host] = [
-            partial(find, CapacitySearch(each, goal, rounds, count, search.teller(each)), rounds)
-            for each, rounds in chosen
-        ]
+        searches[host] = []
+        for subject in subjects_on(host, found.study, found.facts, workload):
+            rounds = search.rounds(subject)
+            counts_hosts = not (by or highest) and has_demand(subject)
+            finder = (HostsSearch if counts_hosts else CapacitySearch)(
+                subject, goal, rounds, count, search.teller(subject)
+            )
+            searches[host].append(partial(find, finder, rounds))
     answers = search.run_to_end(searches)
     if as_json:
         print(json.dumps(answers, indent=2))
     lines = [*map(_describe, answers), *(f"Report: {path}" for path in search.report())]
-    failed = any(answer["capacity"] is None and not answer["out_of_time"] for answer in answers)
-    search.exit(lines, as_json, failed, undecided=any(answer["out_of_time"] for answer in answers))
+    unanswered = [answer for answer in answers if answer["capacity"] is None]
+    failed = any(not (answer["out_of_time"] or answer["hosts_needed"]) for answer in unanswered)
+    search.exit(lines, as_json, failed, undecided=bool(unanswered))
 
 
 def _describe(answer: "CapacityAnswer") -> str:
     subject = f"{answer['server']} on {answer['host']}, {answer['workload']}, within {answer['slo']}"
+    if answer["peak_rate"]:
+        return f"{subject}: {_describe_hosts(answer)}"
     tried = ", ".join(f"{load['value']:g} {'meets' if load['meets'] else 'misses'}" for load in answer["loads"])
     if answer["out_of_time"]:
         return f"{subject}: undecided, as --max-minutes ended the search. Give it more to go on.\n  Tried: {tried}."
@@ -93,3 +117,22 @@ def _describe(answer: "CapacityAnswer") -> str:
         parts.append(f"with fleet_kv_cache_gib {answer['kv_cache_gib']}")
     notes = "".join(f"\n  Note: {note}." for note in answer["notes"])
     return f"{subject}: {', '.join(parts)}.\n  Tried, in {answer['runs']} runs: {tried}.{notes}"
+
+
+def _describe_hosts(answer: "CapacityAnswer") -> str:
+    if not answer["hosts_needed"]:
+        return f"no number of hosts meets it, as {answer['notes'][0]}."
+    if hosts := answer["hosts_enough"]:
+        lines = [f"{hosts} {'host is' if hosts == 1 else 'hosts are'} enough."]
+    elif answer["out_of_time"]:
+        lines = [
+            f"about {answer['hosts_needed']} by simulation. --max-minutes left no time to confirm it. Give it more."
+        ]
+    else:
+        lines = [f"about {answer['hosts_needed']} by simulation, which no replay confirms."]
+    assumed, *cautions = answer["notes"]
+    lines.append(f"It assumes {assumed}.")
+    if answer["loads"]:
+        tried = ", ".join(f"{load['hosts']} {'meets' if load['meets'] else 'misses'}" for load in answer["loads"])
+        lines.append(f"Numbers of hosts that were replayed: {tried}.")
+    return "\n  ".join([*lines, *(f"Note: {caution}." for caution in cautions)])

@@ -1,6 +1,7 @@
 """vllm-fleet serve."""
 
 import json
+import sys
 from dataclasses import replace
 from enum import Enum
 from typing import Annotated, TypedDict
@@ -66,6 +67,8 @@ def command(
         state = "failed" if host in outcome.failures else _state(answer)
         hosts.append({"host": host, "state": state, "servers": answer["servers"] if answer else None})
     print(json.dumps(hosts, indent=2) if as_json else "\n".join(map(_describe, hosts)))
+    for folder in {answer["balancer_folder"] for answer in answers.values() if "balancer_folder" in answer}:
+        print(f"HAProxy's configuration and Prometheus's alert rules are in {folder}.", file=sys.stderr)
     outcome.exit()
 
 

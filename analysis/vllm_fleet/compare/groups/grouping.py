@@ -26,7 +26,7 @@ def group_sides(*sides: Sequence[Run]) -> list[GroupedRuns]:
     """Groups each side's runs by themselves, with the same names for the same models, workloads and settings."""
     served = []
     for runs in sides:
-        served.append([run for run in runs if run.is_comparable and not run.set_aside])
+        served.append([run for run in runs if run.is_comparable and not (run.set_aside or run.replay)])
     sound = [run for run in chain(*served) if run.is_sound]
     workloads = resolve_workloads(sound)
     checkpoints = tell_models_apart(sound)

@@ -11,6 +11,7 @@ from vllm_fleet.common.group_by import group_by
 from vllm_fleet.compare.confidence_intervals import Samples, mean
 from vllm_fleet.compare.groups.label_repeats import Labels
 from vllm_fleet.compare.groups.same_workload import LEARNT_TOLERANCE, WORK_TOLERANCE, differing
+from vllm_fleet.compare.steady_state import steady_figure
 from vllm_fleet.contract.metrics import COMPLETED, INPUT_TOKENS, OUTPUT_TOKENS, Metric
 from vllm_fleet.kinds.base import WorkloadKind
 from vllm_fleet.results.measurement import Load, MeasuredWorkload, Run
@@ -30,18 +31,16 @@ class Point:
     def samples(self, metric: Metric) -> Samples:
         """The logs of a metric, by server start. Runs that shared a start are averaged into one sample."""
         if metric not in self._samples:
-            logs: dict[str, list[float]] = defaultdict(list)
-            for run, log in self.logs(metric).items():
-                logs[run.sample].append(log)
-            self._samples[metric] = {start: math.fsum(each) / len(each) for start, each in logs.items()}
+            self._samples[metric] = _by_start(self.logs(metric))
         return self._samples[metric]
 
     def logs(self, metric: Metric) -> dict[Run, float]:
-        """The log of a metric for each run that has it.
+        """The log of a metric over each run's steady window."""
+        return self._logs(metric, {run: steady_figure(run, metric) for run in self.runs})
 
-        A slice is too short to have a p99, and a mean of slices would hide a stall. So each has its start's worst.
-        """
-        logs = {run: math.log(value) for run in self.runs if (value := run.metrics.get(metric))}
+    def _logs(self, metric: Metric, figures: dict[Run, float | None]) -> dict[Run, float]:
+        """A slice is too short for a p99, and a mean of slices would hide a stall. So each has its start's worst."""
+        logs = {run: math.log(value) for run, value in figures.items() if value}
         if self.is_sliced and metric.is_far_tail:
             for slices in group_by(logs, lambda run: run.sample).values():
                 logs |= dict.fromkeys(slices, max(logs[run] for run in slices))
@@ -54,10 +53,12 @@ class Point:
     def mean(self, metric: Metric) -> float | None:
         """The geometric mean, so that the ratio of two means is the ratio that a comparison gives."""
         if metric not in self._means:
-            samples = self.samples(metric)
-            # Rounded, so that the mean of equal values is that value.
-            self._means[metric] = float(f"{math.exp(mean(samples)):.13g}") if samples else None
+            self._means[metric] = _geometric_mean(self.samples(metric))
         return self._means[metric]
+
+    def reported(self, metric: Metric) -> float | None:
+        """The same of the client's own figures, which cover whole runs, as the recipes define them."""
+        return _geometric_mean(_by_start(self._logs(metric, {run: run.metrics.get(metric) for run in self.runs})))
 
     def per_request(self, total: Metric) -> float | None:
         tokens = self.mean(total)
@@ -203,6 +204,18 @@ class Group:
     def name_load(self, load: Load) -> str:
         ambiguous = any(other.value == load.value and other != load for other in self.loads)
         return f"{load}, {load.prompts} prompts" if ambiguous else str(load)
+
+
+def _by_start(logs: dict[Run, float]) -> Samples:
+    by_start: dict[str, list[float]] = defaultdict(list)
+    for run, log in logs.items():
+        by_start[run.sample].append(log)
+    return {start: math.fsum(each) / len(each) for start, each in by_start.items()}
+
+
+def _geometric_mean(samples: Samples) -> float | None:
+    """Rounded, so that the mean of equal values is that value."""
+    return float(f"{math.exp(mean(samples)):.13g}") if samples else None
 
 
 def _a_few(values: list[str]) -> str:

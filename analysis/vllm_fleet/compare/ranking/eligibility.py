@@ -29,6 +29,8 @@ class Remedy(Enum):
     EQUAL_LENGTHS = auto()
     PRICE = auto()
     REQUEST_TIMES = auto()
+    REPLAY = auto()
+    SLO = auto()
     NONE = auto()  # No more runs would tell.
 
 

@@ -160,6 +160,10 @@ class Ranker:
         noise = self._bounds(self.leads, leader, other, alpha)
         if self.leads.are_of_one_type(leader, other):
             return RunnerUp(other, lead, noise, "same type")
+        if other.carries_every_rate:
+            reason = f"{other.series.name} carried {other.loads[-1]}, the highest load tried, so its limit is unknown"
+            self.undecided_reasons.append(undecided_on(other, reason, Remedy.MORE_LOADS))
+            return RunnerUp(other, lead, None, "undecided")
         names = (leader.series.name, other.series.name)
         if not noise:
             reason = "{} or {} has one run, so the noise is unknown".format(*names)

@@ -8,11 +8,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vllm_fleet.compare.groups.series import Point, Series
-from vllm_fleet.contract.metrics import COMPLETED, DURATION, E2EL, TPOT, TTFT, Latency
-from vllm_fleet.results.measurement import Load, Requests, Run
+from vllm_fleet.compare.steady_state import (
+    MEASURED,
+    Milliseconds,
+    is_mostly_volley,
+    milliseconds,
+    pooled,
+    reply_times,
+    statistic,
+    steady_window,
+)
+from vllm_fleet.contract.metrics import COMPLETED, DURATION, E2EL, Latency
+from vllm_fleet.results.measurement import Load, Run
 from vllm_fleet.study.slo import Objective, Slo
 
-_Floats = NDArray[np.float64]
 _BACKLOG_TOLERANCE = 0.1
 
 
@@ -26,6 +35,7 @@ class Attainment:
     from_requests: bool  # Otherwise each figure is a mean of the runs' own percentiles.
     requests: int
     too_few: bool  # Whether the requests are too few for the highest percentile.
+    too_short: bool  # Whether it met the SLO only in arrivals that ended before a queue could show.
     good_share: float | None
     goodput: float | None
     notes: tuple[str, ...]
@@ -42,30 +52,28 @@ def requests_needed(percentile: float) -> int:
 
 def run_goodput(run: Run, slo: Slo) -> float | None:
     """Requests a second that met every limit. A failed request is a miss."""
-    duration = run.metrics.get(DURATION)
-    if not run.requests or not duration:
+    if not run.requests or not run.metrics.get(DURATION):
         return None
-    return int(_good_requests(_milliseconds([run.requests]), slo).sum()) / duration
+    return int(_good_requests(_judged(run), slo).sum()) / _judged_seconds(run)
 
 
 def attainment_at(series: Series, load: Load, slo: Slo) -> Attainment:
-    """Checks the SLO on the requests of all repeats at a load together, those of overloaded runs included."""
+    """Checks the SLO on the steady windows of all repeats at a load together, and on all of an overloaded run."""
     point = series.points.get(load)
     failed = series.overloaded.get(load, [])
     copies_once = {(run.sample, run.key, run.attempt): run for run in (point.runs if point else []) + failed}
     runs = [run for run in copies_once.values() if run.metrics]
-    sent = int(sum(run.metrics.get(COMPLETED, 0) + run.lost_requests for run in runs))
+    sent = _distinct_requests(runs)
     lost = sum(run.lost_requests for run in failed)
     notes = [f"{lost} failed requests count as misses"] if lost else []
     share = goodput = None
-    details = [run.requests for run in runs if run.requests]
-    detailed = 0 < len(details) == len(runs)
+    detailed = bool(runs) and all(run.requests for run in runs)
     if detailed:
-        times = _milliseconds(details)
-        observed = [_statistic(times[each.latency], each) for each in slo.objectives]
+        times = pooled([_judged(run) for run in runs])
+        observed = [statistic(times[each.latency], each.percentile) for each in slo.objectives]
         verdicts = [_allows(each, value) for each, value in zip(slo.objectives, observed, strict=True)]
         good = int(_good_requests(times, slo).sum())
-        seconds = sum(run.metrics.get(DURATION, 0) for run in runs)
+        seconds = sum(map(_judged_seconds, runs))
         share = good / len(times[E2EL])
         goodput = good / seconds if seconds else None
     else:
@@ -85,6 +93,11 @@ def attainment_at(series: Series, load: Load, slo: Slo) -> Attainment:
     if too_few:
         notes.append(f"too few requests for p{highest:g}: {sent}, where it takes {requests_needed(highest)}")
     meets = _all_met(verdicts)
+    too_short = bool(meets) and any((reply_times(run) or MEASURED) < MEASURED for run in runs)
+    if too_short:
+        notes.append(f"its arrivals lasted under {MEASURED} reply times, which is too short for a queue to show")
+    if is_mostly_volley(load):
+        notes.append("too few prompts for a steady window, so the opening volley counts")
     missing = len({run.sample for run in runs if _misses(run, slo)}) if meets else 0
     if missing and point:
         notes.append(f"{missing} of {point.repeats} repeats miss the SLO by themselves")
@@ -95,6 +108,7 @@ def attainment_at(series: Series, load: Load, slo: Slo) -> Attainment:
         from_requests=detailed,
         requests=sent,
         too_few=too_few,
+        too_short=too_short,
         good_share=share,
         goodput=goodput,
         notes=tuple(notes),
@@ -105,8 +119,8 @@ def attainment_at(series: Series, load: Load, slo: Slo) -> Attainment:
 def _misses(run: Run, slo: Slo) -> bool:
     if not run.requests:
         return any(_summaries_meet(Point(run.load, [run]), each) is False for each in slo.objectives)
-    times = _milliseconds([run.requests])
-    return any(_allows(each, _statistic(times[each.latency], each)) is False for each in slo.objectives)
+    times = _judged(run)
+    return any(_allows(each, statistic(times[each.latency], each.percentile)) is False for each in slo.objectives)
 
 
 def _all_met(verdicts: list[bool | None]) -> bool | None:
@@ -155,17 +169,28 @@ def _summaries_meet(point: Point | None, objective: Objective) -> bool | None:
     return None
 
 
-def _milliseconds(details: Sequence[Requests]) -> dict[Latency, _Floats]:
-    """Every request's times: infinite if it failed, NaN for a TPOT that it does not have."""
-    ttft = np.concatenate([each.ttfts for each in details]) * 1000
-    e2el = np.concatenate([each.latencies for each in details]) * 1000
-    tokens = np.concatenate([each.output_lens for each in details])
-    tpot = np.where((tokens > 1) & (e2el >= ttft), (e2el - ttft) / np.maximum(tokens - 1, 1), np.nan)
-    times = {TTFT: ttft, TPOT: tpot, E2EL: e2el}
-    return {latency: np.where(tokens > 0, values, np.inf) for latency, values in times.items()}
+def _judged(run: Run) -> Milliseconds:
+    """The times of the requests in the run's steady window, or of all if it has none."""
+    assert run.requests
+    window = steady_window(run)
+    return window.times if window else milliseconds(run.requests)
 
 
-def _good_requests(times: dict[Latency, _Floats], slo: Slo) -> NDArray[np.bool_]:
+def _judged_seconds(run: Run) -> float:
+    window = steady_window(run)
+    return len(window) / window.request_rate if window else run.metrics.get(DURATION, 0)
+
+
+def _distinct_requests(runs: Sequence[Run]) -> int:
+    """Repeats of the same traffic tell of the server's noise, and no more of the traffic's tail than one does."""
+    by_traffic = {}
+    for run in runs:
+        window = steady_window(run)
+        by_traffic[run.seed or run] = len(window) if window else run.metrics.get(COMPLETED, 0) + run.lost_requests
+    return int(sum(by_traffic.values()))
+
+
+def _good_requests(times: Milliseconds, slo: Slo) -> NDArray[np.bool_]:
     """Which requests met every limit. Of two limits on one metric, as for p50 and p99, the looser counts."""
     good = np.ones(len(times[E2EL]), dtype=bool)
     loosest = {each.latency: each for each in sorted(slo.objectives, key=lambda each: each.limit_ms)}
@@ -173,16 +198,3 @@ def _good_requests(times: dict[Latency, _Floats], slo: Slo) -> NDArray[np.bool_]
         too_slow = times[latency] > each.limit_ms if each.inclusive else times[latency] >= each.limit_ms
         good &= ~too_slow
     return good
-
-
-def _statistic(values: _Floats, objective: Objective) -> float | None:
-    ordered = np.sort(values[~np.isnan(values)])
-    if not len(ordered):
-        return None
-    if objective.percentile is None:
-        return float(ordered.mean())
-    # Interpolated as vLLM does. numpy's own percentile gives NaN next to an infinity.
-    position = (len(ordered) - 1) * objective.percentile / 100
-    below = float(ordered[math.floor(position)])
-    above = float(ordered[math.ceil(position)])
-    return above if math.isinf(above) else below + (above - below) * (position % 1)

@@ -7,11 +7,12 @@ from itertools import takewhile
 
 from vllm_fleet.compare.groups.series import Point, Series
 from vllm_fleet.compare.slo.attainment import Attainment, attainment_at
-from vllm_fleet.contract.metrics import Metric
+from vllm_fleet.contract.metrics import REQUEST_THROUGHPUT, Metric
 from vllm_fleet.results.measurement import Load
 from vllm_fleet.study.slo import Slo
 
 _LUCK_OF_ONE_RUN = 0.1  # A load that was run once must be this much faster than a repeated one to count as better.
+_KEEPING_UP = 0.85
 _GAIN_OF_ONE_POINT = 2  # With one load point there is no slope to go by.
 
 
@@ -92,6 +93,8 @@ class Capacity:
         for each in self.attainments:
             if each.load == load and each.repeats_missing:
                 return f"{each.repeats_missing} of {self.series.points[load].repeats} repeats miss the SLO at {load}"
+            if each.load == load and each.too_short:
+                return f"its runs at {load} were too short for a queue to show"
             if each.meets is False and each.load.order < load.order:
                 return f"it misses the SLO at {each.load}, a lower load"
         return None
@@ -155,6 +158,14 @@ class Capacity:
         if not self.is_rising:
             return upper_bound
         return upper_bound * max(1, load_ratio(other.loads[-1], self.loads[-1]))
+
+    @property
+    def carries_every_rate(self) -> bool:
+        """Whether it kept up with the highest rate tried. Its speed there is the client's, and not its own."""
+        top = self.loads[-1]
+        if top.shape != "rate" or self.highest != top:
+            return False
+        return (self.series.points[top].mean(REQUEST_THROUGHPUT) or 0) >= _KEEPING_UP * (top.value or 0)
 
     def untried_peak(self, other: "Capacity") -> float:
         """The speed that it might have where the other peaks, if it was tried only above or around that load."""

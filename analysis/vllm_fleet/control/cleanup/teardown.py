@@ -5,6 +5,7 @@ from vllm_fleet.common.hostpaths import UNITS, WATCHDOG_UNIT
 from vllm_fleet.contract.action_results import Losses, Removable
 from vllm_fleet.contract.host_commands import REMOVE_FOLDERS, WRITE_MANIFEST, Changed
 from vllm_fleet.contract.manifest import Manifest, PathRole
+from vllm_fleet.control.balancer.files import drop_servers
 from vllm_fleet.control.cleanup.teardown_guard import unasked_losses
 from vllm_fleet.control.events import Event
 from vllm_fleet.control.ownership.owned import Root, read_root
@@ -65,6 +66,7 @@ def remove_folders(remote: Remote) -> Changed:
         left = _manifest_without(root, folders)
     shared = [str(root.paths.builds), str(root.paths.models), str(root.paths.data)]  # The user may have files there.
     remote.call(REMOVE_FOLDERS({"folders": folders, "if_empty": shared, "manifest": left}))
+    drop_servers(remote, None)
     return {"changed": bool(folders) or left != root.stored}
 
 

@@ -8,6 +8,7 @@ from vllm_fleet.contract.action_results import Served, ServedListing
 from vllm_fleet.contract.host_commands import EXISTS, SERVE, ServeRequest, Swapped
 from vllm_fleet.contract.plan import ServingPlan, SizedServing
 from vllm_fleet.contract.serving_hashes import serving_fingerprint
+from vllm_fleet.control.balancer.files import drop_servers, enter_servers
 from vllm_fleet.control.ownership.owned import read_root
 from vllm_fleet.control.provision.claim import claimed
 from vllm_fleet.control.provision.drift import find_drift
@@ -33,7 +34,10 @@ def swap_servers(remote: Remote, plan: SizedServing | None) -> Served:
         raise FleetError("\n".join(refusals))
     fingerprint = serving_fingerprint(staged, secrets_for_plan(study, plan))
     request: ServeRequest = {"fingerprint": fingerprint, "pace": study.pace}
-    return {"changed": _outcome(remote, remote.call(SERVE(request))), "servers": _listings(remote, staged)}
+    served: Served = {"changed": _outcome(remote, remote.call(SERVE(request))), "servers": _listings(remote, staged)}
+    if folder := enter_servers(remote, staged, served["servers"]):
+        served["balancer_folder"] = str(folder)
+    return served
 
 
 def _would_change(remote: Remote, plan: SizedServing | None) -> bool:
@@ -46,6 +50,7 @@ def _remove(remote: Remote) -> bool:
         return False
     root = read_root(remote)
     if root.facts["state"] == "absent":
+        drop_servers(remote, names)
         return False
     root.require_safe_agent()
     request: ServeRequest = {"fingerprint": None, "pace": remote.study.pace}
@@ -55,6 +60,7 @@ def _remove(remote: Remote) -> bool:
     if remote.call(EXISTS(str(remote.paths.serving))):
         with claimed(remote):
             removed = remote.call(SERVE(request))
+    drop_servers(remote, names)
     keep_private(remote, forget_keys=True)
     return _outcome(remote, removed) if removed else False
 

@@ -41,6 +41,8 @@ class ScheduledRun:
         label = f"{self.server['name']}_{self.point['workload']['name']}_{load['shape']}{load['value']:g}"
         if "slice" in self.point:
             return f"{label}_r{self.repeat}s{self.point['slice']['number']}"
+        if "replay" in load:
+            return f"{label}_share{load['replay']['share']}"
         return f"{label}_r{self.repeat}"
 
 

@@ -12,14 +12,15 @@ from vllm_fleet.compare.confidence_intervals import ALPHA, Ratio, mean_interval
 from vllm_fleet.compare.groups.pairs import Pair
 from vllm_fleet.compare.groups.series import Group
 from vllm_fleet.compare.ranking.fastest_and_cheapest import Ranking
-from vllm_fleet.compare.ranking.host_counts import HostCountRanking
 from vllm_fleet.compare.slo.capacity import Capacity
 from vllm_fleet.compare.verdict.judge import Judgement
 from vllm_fleet.compare.verdict.metric_checks import MetricCheck
+from vllm_fleet.counting.order import Order
 from vllm_fleet.report.charts.style import CHARACTER, MAX_SERIES, blank_canvas, shortened
 from vllm_fleet.report.findings import GroupFindings
 from vllm_fleet.report.text.formatting import HOURS_A_MONTH, format_number, mark_suspect, money
-from vllm_fleet.report.text.rankings import count_words, name_of
+from vllm_fleet.report.text.host_counts import count_words
+from vllm_fleet.report.text.rankings import name_of
 from vllm_fleet.report.text.workloads import load_words, without_acronyms
 
 _MAX_BARS = 48
@@ -124,17 +125,16 @@ def cost_chart(each: GroupFindings, ranking: Ranking, currency: str | None, titl
     return _ranked_bars(title, bars, axis, ranking.decided)
 
 
-def host_count_chart(each: GroupFindings, host_ranking: HostCountRanking, currency: str | None, title: str) -> Drawing:
+def order_chart(each: GroupFindings, order: Order, currency: str | None, title: str) -> Drawing:
     bars = []
-    for count in (host_ranking.best, *host_ranking.others):
-        of_one, words = 1.0, count_words(count)
-        if each.cheapest and count.capacity.price:
-            of_one = count.capacity.price * HOURS_A_MONTH
-            words = f"{money(count.recommended * of_one, currency)}, {words}"
-        bounds = (count.fewest * of_one, count.enough * of_one) if count.enough and count.doubt else None
-        bars.append(_Bar(name_of(count.capacity), count.recommended * of_one, words, bounds))
-    axis = f"{'Cost a month' if each.cheapest else 'Hosts'} {_limits_label(each)}; lower is better"
-    return _ranked_bars(title, bars, axis, not host_ranking.undecided_reasons)
+    for count in (order.best, *order.others):
+        length, words = float(count.recommended), count_words(count)
+        if count.hourly_cost:
+            length = count.hourly_cost * HOURS_A_MONTH
+            words = f"{money(length, currency)}, {words}"
+        bars.append(_Bar(name_of(count.capacity), length, words))
+    axis = f"{'Cost a month' if order.best.hourly_cost else 'Hosts'} {_limits_label(each)}; lower is better"
+    return _ranked_bars(title, bars, axis, not order.doubts)
 
 
 def upgrade_chart(outcome: Judgement, title: str) -> Drawing:

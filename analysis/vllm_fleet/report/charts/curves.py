@@ -71,7 +71,7 @@ def throughput_chart(group: Group, shown: Sequence[Series], title: str) -> Drawi
         axes.plot(loads, [point.mean(lead) or 0 for point in points], **_line_style(index))
         repeats = []
         for point in points:
-            repeats.append([run.metrics[lead] for run in point.runs if run.metrics.get(lead)])
+            repeats.append([math.exp(log) for log in point.logs(lead).values()])
         axes.vlines(loads, list(map(min, repeats)), list(map(max, repeats)), _line_style(index)["color"], linewidth=1)
     ticks = sorted({load.value or 1 for load in group.loads})
     if ticks[-1] > 4 * ticks[0]:

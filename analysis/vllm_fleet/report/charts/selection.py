@@ -6,24 +6,27 @@ from functools import partial
 from matplotlib.figure import Figure as Drawing
 
 from vllm_fleet.compare.groups.series import Group, Series
-from vllm_fleet.report.charts.bars import cost_chart, host_count_chart, speed_chart, speedup_chart, upgrade_chart
+from vllm_fleet.report.charts.bars import cost_chart, order_chart, speed_chart, speedup_chart, upgrade_chart
 from vllm_fleet.report.charts.curves import history_chart, latency_chart, throughput_chart
+from vllm_fleet.report.charts.load import load_chart
 from vllm_fleet.report.charts.style import MAX_SERIES, as_figure, our_style
 from vllm_fleet.report.findings import Findings, GroupFindings
 from vllm_fleet.report.options import Options
 from vllm_fleet.report.page import Figure
 from vllm_fleet.report.sections.first_screen import FirstScreen
+from vllm_fleet.report.text.host_counts import rate_words
 
 MAX_CHARTS = 24
+_LOAD = "The load against what the hosts carry"
 _Chart = tuple[str, str, Callable[[str], Drawing]]  # Its name, its caption, and what draws it under a title.
 
 
-def draw_charts(findings: Findings, screen: FirstScreen) -> tuple[Figure | None, dict[Group, dict[str, Figure]]]:
-    """Returns the first screen's chart, and each group's by name. There is a limit, because drawing is slow."""
+def draw_charts(findings: Findings, screen: FirstScreen) -> tuple[list[Figure], dict[Group, dict[str, Figure]]]:
+    """Returns the first screen's charts, and each group's by name. There is a limit, because drawing is slow."""
     charts: dict[Group, dict[str, Figure]] = {}
     room = MAX_CHARTS
     with our_style():
-        first = _first_chart(screen, findings.options)
+        first = list(_first_charts(screen, findings.options))
         for each in findings.leading_groups:
             wanted = list(_charts_of(each, findings.options, is_first=each is screen.group))
             room -= len(wanted)
@@ -34,26 +37,28 @@ def draw_charts(findings: Findings, screen: FirstScreen) -> tuple[Figure | None,
     return first, charts
 
 
-def _first_chart(screen: FirstScreen, options: Options) -> Figure | None:
+def _first_charts(screen: FirstScreen, options: Options) -> Iterator[Figure]:
     upgrade, each = screen.upgrade, screen.group
     if upgrade and upgrade.outcome.checks:
         builds = f"{upgrade.candidate} against {upgrade.baseline}"
-        return as_figure("upgrade", builds, "Change", partial(upgrade_chart, upgrade.outcome))
+        yield as_figure("upgrade", builds, "Change", partial(upgrade_chart, upgrade.outcome))
+        return
     if not each:
-        return None
+        return
     title = each.group.title
-    if each.host_ranking:
-        caption = f"What {options.target_rate:g} requests a second take"
-        draw = partial(host_count_chart, each, each.host_ranking, options.currency)
-        return as_figure("choice", title, caption, draw)
-    if each.cheapest:
-        return as_figure("choice", title, "Cost", partial(cost_chart, each, each.cheapest, options.currency))
-    if each.fastest:
-        return as_figure("choice", title, "Speed", partial(speed_chart, each, each.fastest))
-    if each.slo:
+    if order := each.order:
+        if order.others or not order.best.estimate:
+            caption = f"What {rate_words(order.best.peak_rate)} requests a second take"
+            yield as_figure("choice", title, caption, partial(order_chart, each, order, options.currency))
+        if order.best.estimate:
+            yield as_figure("load", title, _LOAD, partial(load_chart, order.best))
+    elif each.cheapest:
+        yield as_figure("choice", title, "Cost", partial(cost_chart, each, each.cheapest, options.currency))
+    elif each.fastest:
+        yield as_figure("choice", title, "Speed", partial(speed_chart, each, each.fastest))
+    elif each.slo:
         draw = partial(latency_chart, each.group.kind, each.group.series[:MAX_SERIES], each.slo)
-        return as_figure("choice", title, "Latency against its limits", draw)
-    return None
+        yield as_figure("choice", title, "Latency against its limits", draw)
 
 
 def _charts_of(each: GroupFindings, options: Options, is_first: bool) -> Iterator[_Chart]:
@@ -73,8 +78,10 @@ def _charts_of(each: GroupFindings, options: Options, is_first: bool) -> Iterato
     for axis in dict.fromkeys(pair.axis for pair in usable):
         pairs = [pair for pair in usable if pair.axis == axis]
         yield f"speedup-{axis}", f"Speed-up by {axis}", partial(speedup_chart, group, pairs)
-    if each.cheapest and (each.host_ranking or not is_first):
+    if each.cheapest and (each.order or not is_first):
         yield "cost", "Cost", partial(cost_chart, each, each.cheapest, options.currency)
+    if each.order and each.order.best.estimate and not is_first:
+        yield "load", _LOAD, partial(load_chart, each.order.best)
 
 
 def _peak(series: Series) -> float:

@@ -12,7 +12,7 @@ from vllm_fleet.report.options import Options
 from vllm_fleet.report.page import Block, Cell, Heading, Paragraph, Row, Table
 from vllm_fleet.report.sections.measurements import load_cell
 from vllm_fleet.report.text.formatting import mark_suspect, number, percent
-from vllm_fleet.report.text.rankings import count_words, name_of
+from vllm_fleet.report.text.rankings import name_of
 from vllm_fleet.study.slo import Slo
 
 
@@ -44,7 +44,6 @@ def _capacity_row(each: GroupFindings, capacity: Capacity, options: Options) -> 
         notes.append(capacity.contradiction)
     if options.prices and not capacity.price:
         notes.append("no price")
-    count = each.host_counts.get(capacity)
     currency = f", {options.currency}" if options.currency else ""
     return {
         "Server": name_of(capacity),
@@ -55,8 +54,6 @@ def _capacity_row(each: GroupFindings, capacity: Capacity, options: Options) -> 
         REQUEST_THROUGHPUT.heading: number(capacity.rate(REQUEST_THROUGHPUT)),
         "Goodput req/s": number(attainment.goodput if attainment else None),
         f"Cost per million {group.kind.lead.counted}{currency}": number(capacity.cost_per_million_tokens),
-        f"For {options.target_rate or 0:g} req/s": Cell(count_words(count), count.recommended) if count else None,
-        f"Their price an hour{currency}": number(count.hourly_cost if count else None),
         "Notes": "; ".join(notes),
     }
 

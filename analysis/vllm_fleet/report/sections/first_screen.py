@@ -11,17 +11,20 @@ from vllm_fleet.compare.slo.capacity import Capacity
 from vllm_fleet.compare.verdict.explanations import drift_warnings
 from vllm_fleet.compare.verdict.upgrades import Upgrade, leading_upgrade
 from vllm_fleet.contract.metrics import REQUEST_THROUGHPUT
+from vllm_fleet.counting.order import Order
 from vllm_fleet.report.findings import Findings, GroupFindings
 from vllm_fleet.report.options import Options
 from vllm_fleet.report.page import Line
+from vllm_fleet.report.sections.order import order_details, order_words
 from vllm_fleet.report.sections.tuning import tuning_line
 from vllm_fleet.report.text.commands import Commands
 from vllm_fleet.report.text.formatting import first_few, format_number, listed, money, plural, sentence
+from vllm_fleet.report.text.host_counts import cost_words
 from vllm_fleet.report.text.rankings import (
     beyond_the_loads,
-    cost_words,
-    count_words,
     name_of,
+    unchecked_quality,
+    why_no_order,
     why_undecided,
     within_slo,
 )
@@ -132,38 +135,49 @@ def _tuning(tunings: Sequence[Tuning]) -> FirstScreen:
 
 def _recommendation(each: GroupFindings, options: Options) -> FirstScreen:
     asked = _question_words(each, options)
+    if each.order:
+        return _order(asked, each, each.order, options)
+    if each.uncounted:
+        return FirstScreen(asked, "No recommendation", why_no_order(each), is_decided=False, group=each)
     ranking = each.cheapest or each.fastest
     if not ranking:
         answer = within_slo(each) if each.slo else "the results hold no throughput."
         return FirstScreen(asked, "No recommendation", answer, is_decided=False, group=each)
     best, undecided = ranking.leader, ranking.undecided_reasons
-    if each.host_ranking:
-        best, undecided = each.host_ranking.best.capacity, each.host_ranking.undecided_reasons
     if options.prices and each.capacities and not each.cheapest:
-        hosts = tuple(series.labels.host for series in each.group.series)
-        undecided = [UndecidedReason("none of the servers that qualify has a price", Remedy.PRICE, hosts), *undecided]
+        undecided = [_no_price(each), *undecided]
     described = f"{server_words(best.series, each.group)}: {_cost_and_speed(best, each, options)}"
     details = [*_runner_up(each, ranking, options), ("How sure", _confidence_words(each, ranking, best, undecided))]
     has_others = sum(not series.labels.superseded for series in each.group.series) > 1
     if undecided:
         details.append(("To decide it", f"{each.remedies.words(undecided)}."))
-    if _only_the_count_is_open(each, undecided):
-        lead, answer = "Recommendation", f"{described}. Whether fewer would do is undecided."
-    elif undecided and all(reason.remedy is Remedy.NONE for reason in undecided):
-        lead, answer = "Too close to call", f"these runs show no clear winner. The best in them is {described}."
-    elif undecided:
-        lead, answer = "Undecided", f"the best so far is {described}."
-    elif has_others or each.host_ranking:
-        lead, answer = "Recommendation", f"{described}."
-    else:
-        lead, answer = "Measured", f"{described}."
+    lead, answer = _lead_and_answer(described, undecided, "Recommendation" if has_others else "Measured")
     return FirstScreen(asked, lead, answer, is_decided=not undecided, details=details, group=each)
 
 
-def _only_the_count_is_open(each: GroupFindings, undecided: list[UndecidedReason]) -> bool:
-    """Whether the recommended hosts are shown to be enough and the best, though fewer might do."""
-    best = each.host_ranking.best if each.host_ranking else None
-    return best is not None and best.enough is not None and undecided == [best.doubt]
+def _order(asked: str, each: GroupFindings, order: Order, options: Options) -> FirstScreen:
+    doubts = order.doubts
+    if options.prices and not order.best.hourly_cost:
+        doubts = [_no_price(each), *doubts]
+    described = f"{server_words(order.best.capacity.series, each.group)}: {order_words(order.best, options)}"
+    lead, answer = _lead_and_answer(described, doubts, "Recommendation")
+    if order.unconfirmed and not doubts:
+        answer += " That number is an estimate."
+    details = list(order_details(each, order, doubts, options))
+    return FirstScreen(asked, lead, answer, is_decided=not (doubts or order.unconfirmed), details=details, group=each)
+
+
+def _no_price(each: GroupFindings) -> UndecidedReason:
+    hosts = tuple(series.labels.host for series in each.group.series)
+    return UndecidedReason("none of the servers that qualify has a price", Remedy.PRICE, hosts)
+
+
+def _lead_and_answer(described: str, undecided: list[UndecidedReason], if_decided: str) -> Line:
+    if not undecided:
+        return if_decided, f"{described}."
+    if all(reason.remedy is Remedy.NONE for reason in undecided):
+        return "Too close to call", f"these runs show no clear winner. The best in them is {described}."
+    return "Undecided", f"the best so far is {described}."
 
 
 def _what_differs(group: Group) -> str:
@@ -187,9 +201,10 @@ def _what_differs(group: Group) -> str:
 def _question_words(each: GroupFindings, options: Options) -> str:
     family = each.group.family
     which = f"Which {_what_differs(each.group)}"
-    if each.host_ranking:
-        goal = "at the lowest cost" if each.cheapest else "on the fewest hosts"
-        asked = f"{which} carries {options.target_rate:g} requests a second of {family} {goal}"
+    if each.order or each.uncounted:
+        goal = "at the lowest cost" if options.prices else "on the fewest hosts"
+        demand = f"{options.target_rate:g} requests a second" if options.target_rate else "your log's requests"
+        asked = f"{which} carries {demand} of {family} {goal}"
     elif each.cheapest:
         asked = f"{which} runs {family} at the lowest cost a token"
     else:
@@ -204,10 +219,6 @@ def _cost_and_speed(capacity: Capacity, each: GroupFindings, options: Options) -
     if requests := capacity.rate(REQUEST_THROUGHPUT):
         speed += f" ({format_number(requests)} requests/s)"
     speed += f" at {load_words(capacity.point.load)}"
-    if count := each.host_counts.get(capacity):
-        hosts = plural(count.recommended, "host") if count.enough else count_words(count)
-        cost = f", for {cost_words(count.hourly_cost, options.currency)}" if count.hourly_cost else ""
-        return f"{hosts}{cost}. Each gives {speed}"
     cost_of_tokens = capacity.cost_per_million_tokens
     if capacity.price and cost_of_tokens and each.cheapest:
         tokens = f"{money(cost_of_tokens, options.currency)} per million {each.group.kind.lead.counted}"
@@ -216,10 +227,7 @@ def _cost_and_speed(capacity: Capacity, each: GroupFindings, options: Options) -
 
 
 def _runner_up(each: GroupFindings, ranking: Ranking, options: Options) -> Iterator[Line]:
-    if each.host_ranking:
-        others = [count.capacity for count in each.host_ranking.others]
-    else:
-        others = [runner_up.capacity for runner_up in ranking.runners_up if runner_up.standing != "same type"]
+    others = [runner_up.capacity for runner_up in ranking.runners_up if runner_up.standing != "same type"]
     if others:
         yield "Runner-up", f"{name_of(others[0])}: {_cost_and_speed(others[0], each, options)}."
     elif ranking.not_ranked:
@@ -230,13 +238,8 @@ def _runner_up(each: GroupFindings, ranking: Ranking, options: Options) -> Itera
 def _confidence_words(each: GroupFindings, ranking: Ranking, best: Capacity, undecided: list[UndecidedReason]) -> str:
     assert best.point
     basis = f"It rests on {plural(best.point.repeats, 'repeat')} a load"
-    if undecided and not _only_the_count_is_open(each, undecided):
+    if undecided:
         sentences = [f"not sure, because {why_undecided(undecided)}.", f"{basis}."]
-    elif each.host_ranking:
-        others = ", and no other server measured needs less" if each.host_ranking.others else ""
-        sentences = [f"at 95% confidence that many hosts are enough{others}.", f"{basis}, and leaves no spare host."]
-        if undecided:
-            sentences.insert(1, f"As few as {each.host_ranking.best.fewest} might do: {why_undecided(undecided)}.")
     elif ranking.standing("behind") or ranking.standing("tied"):
         if tied := ranking.standing("tied"):
             verb = "is" if len(tied) == 1 else "are"
@@ -259,6 +262,5 @@ def _confidence_words(each: GroupFindings, ranking: Ranking, best: Capacity, und
         sentences.append(f"Its {best.attainment.requests} requests are too few to be sure of the SLO's percentile.")
     if best.point.suspect:
         sentences.append("Some of its runs are suspect.")
-    if not best.series.example.scores and len({series.precision for series in each.group.series}) > 1:
-        sentences.append("The precisions differ, and quality was not checked.")
+    sentences += unchecked_quality(best, each)
     return " ".join(sentences)

@@ -117,7 +117,7 @@ def measurements_table(group: Group, findings: Findings) -> Table:
     for series, point in points:
         row = _speed_row(group, series, point)
         for metric in (metrics.REQUEST_THROUGHPUT, *times):
-            row[metric.heading] = number(point.mean(metric))
+            row[metric.heading] = number(point.reported(metric))
         for metric in (metrics.INPUT_TOKENS, metrics.OUTPUT_TOKENS):
             tokens = point.per_request(metric)
             row[metric.heading] = Cell(f"{tokens:.1f}", tokens) if tokens else None
@@ -134,13 +134,14 @@ def load_cell(group: Group, load: Load) -> Cell:
 
 def _speed_row(group: Group, series: Series, point: Point) -> Row:
     kind = group.kind
-    speed = point.mean(kind.lead)
+    speed = point.reported(kind.lead)
     cores = series.example.host.physical_cores
     return {
         "Server": mark_suspect(series.name, point.suspect),
         "Load": load_cell(group, point.load),
         "Prompts": number(point.load.prompts),
-        **{metric.heading: number(point.mean(metric)) for metric in (kind.lead, *kind.beside_lead)},
+        **{metric.heading: number(point.reported(metric)) for metric in (kind.lead, *kind.beside_lead)},
+        "Steady": number(steady) if (steady := point.mean(kind.lead)) != speed else None,
         "Spread": percent(point.spread(kind.lead)),
         "Per core": number(speed / cores if speed and cores else None),
     }

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from vllm_fleet.compare.groups.series import Group
+from vllm_fleet.counting.demand_of_runs import has_arrivals
 from vllm_fleet.report.options import Options, ReportCommand
 from vllm_fleet.results.measurement import Run
 from vllm_fleet.study.invocation import Invocation
@@ -47,11 +48,15 @@ class Commands:
         redo = ["-e", "fleet_redo=suspect"] if self._asked.playbook else ["--redo", "suspect"]
         return self._pasted([*self._same(), *redo])
 
-    def capacity(self, slo: Slo, group: Group) -> str:
+    def capacity(self, slo: Slo, group: Group, by: str | None) -> str:
+        """With `by` it searches loads of that shape, and without it confirms a number of hosts."""
         own = ["--slo", str(slo), "--workload", group.workload.name or ""]
-        if group.pattern == "rate":
-            own += ["--by", "rate"]
-        return self._pasted(self._search(_CAPACITY, own), f"-{_CAPACITY}")
+        rate = self._options.target_rate
+        if by == "rate" or (by and (rate or has_arrivals(group.series[0].example))):
+            own += ["--by", by]
+        if rate and not by:
+            own += ["--target-rate", f"{rate:.12g}"]
+        return self._pasted(self._search(_CAPACITY, own), "" if self.is_of_capacity else f"-{_CAPACITY}")
 
     def check_upgrade(self, baseline: str, candidate: str) -> str:
         return self._pasted(self._search("check-upgrade", ["--build", baseline, "--to", candidate]), None)
@@ -112,7 +117,7 @@ class Commands:
         folder = os.path.relpath(f"{study}{suffix}")
         kept = [word for word in report.options if not word.startswith(("--out=", "--target-rate="))]
         if self._options.target_rate:
-            kept.append(f"--target-rate={self._options.target_rate:g}")
+            kept.append(f"--target-rate={self._options.target_rate:.12g}")
         return ["vllm-fleet", "report", folder, f"--out={folder}", *kept]
 
 

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from vllm_fleet.compare.ranking.eligibility import UndecidedReason
-from vllm_fleet.compare.ranking.fastest_and_cheapest import Ranking, RunnerUp
-from vllm_fleet.compare.ranking.host_counts import HostCount, HostCountRanking
+from vllm_fleet.compare.ranking.eligibility import Remedy, UndecidedReason
+from vllm_fleet.compare.ranking.fastest_and_cheapest import Ranking, RunnerUp, undecided_on
 from vllm_fleet.compare.slo.capacity import Capacity
+from vllm_fleet.counting.order import Order
 from vllm_fleet.report.findings import GroupFindings
 from vllm_fleet.report.options import Options
 from vllm_fleet.report.page import Line, WarningLine
-from vllm_fleet.report.text.formatting import HOURS_A_MONTH, first_few, format_number, mark_suspect, money, plural
+from vllm_fleet.report.text.formatting import first_few, format_number, mark_suspect, money
+from vllm_fleet.report.text.host_counts import assumptions, count_words, rate_words
 from vllm_fleet.study.slo import SLO_FOR_POOLING
 
 
@@ -29,9 +30,11 @@ def ranking_lines(each: GroupFindings, options: Options, scope: str) -> Iterator
         yield f"Within {each.slo}{scope}", within_slo(each)
     elif options.slo and each.group.kind.slo_latencies:
         yield WarningLine(f"No SLO{scope}", f"{options.slo} limits no time that these requests have. {SLO_FOR_POOLING}")
-    if each.host_ranking:
-        lead = f"Hosts for {options.target_rate:g} requests a second{scope}"
-        yield lead, _host_count_words(each.host_ranking, each, options)
+    if each.order:
+        lead = f"Hosts for {rate_words(each.order.best.peak_rate)} requests a second{scope}"
+        yield lead, _order_words(each.order, each, options)
+    elif each.uncounted:
+        yield f"Hosts{scope}", why_no_order(each)
 
 
 def name_of(capacity: Capacity) -> str:
@@ -44,18 +47,6 @@ def _lead_words(runner_up: RunnerUp) -> str:
     return "{:.2f}x, between {:.2f} and {:.2f}".format(runner_up.lead.value, *runner_up.bounds)
 
 
-def count_words(count: HostCount) -> str:
-    if count.enough == count.fewest:
-        return plural(count.enough, "host")
-    if count.enough:
-        return f"{count.fewest} to {count.enough} hosts"
-    return f"about {plural(count.likely, 'host')}"
-
-
-def cost_words(hourly: float, currency: str | None) -> str:
-    return f"{money(hourly, currency)} an hour and {money(hourly * HOURS_A_MONTH, currency)} a month"
-
-
 def why_undecided(reasons: Sequence[UndecidedReason]) -> str:
     return first_few((reason.reason for reason in reasons), separator="; ")
 
@@ -65,6 +56,12 @@ def beyond_the_loads(ranking: Ranking, highest: str) -> str:
     if rivals := ranking.may_overtake:
         return f"{words}, and {first_few(map(name_of, rivals))} gained so steeply that it may lead there."
     return f"{words}."
+
+
+def unchecked_quality(best: Capacity, each: GroupFindings) -> list[str]:
+    if not best.series.example.scores and len({series.precision for series in each.group.series}) > 1:
+        return ["The precisions differ, and quality was not checked."]
+    return []
 
 
 def within_slo(each: GroupFindings) -> str:
@@ -109,15 +106,30 @@ def _ranking_words(ranking: Ranking, result: str, each: GroupFindings) -> str:
     return " ".join(sentences)
 
 
-def _host_count_words(host_ranking: HostCountRanking, each: GroupFindings, options: Options) -> str:
+def _order_words(order: Order, each: GroupFindings, options: Options) -> str:
     counts = []
-    for count in (host_ranking.best, *host_ranking.others):
+    for count in (order.best, *order.others):
         words = f"{name_of(count.capacity)}, {count_words(count)}"
         if count.hourly_cost:
-            words += f" ({money(count.hourly_cost, options.currency)} an hour for {count.recommended})"
+            words += f" ({money(count.hourly_cost, options.currency)} an hour)"
         counts.append(words)
-    listed = first_few(counts, separator="; ")
-    if not host_ranking.undecided_reasons:
-        return f"{listed}."
-    remedy = each.remedies.words(host_ranking.undecided_reasons)
-    return f"undecided: {why_undecided(host_ranking.undecided_reasons)}. To decide it: {remedy}. So far: {listed}."
+    sentences = [f"{first_few(counts, separator='; ')}."]
+    if order.doubts:
+        remedy = each.remedies.words(order.doubts)
+        sentences.insert(0, f"undecided: {why_undecided(order.doubts)}. To decide it: {remedy}. So far:")
+    if order.best.estimate:
+        sentences.append(f"It assumes {assumptions(order.best.estimate)}.")
+    if order.unconfirmed:
+        sentences.append(f"It is an estimate: {order.unconfirmed.reason}.")
+    if order.unconfirmed and order.unconfirmed.remedy is not Remedy.NONE:
+        sentences.append(f"To confirm it: {each.remedies.words([order.unconfirmed])}.")
+    return " ".join(sentences)
+
+
+def why_no_order(each: GroupFindings) -> str:
+    reasons = [f"for {capacity.series.name}, {found.why}" for capacity, found in each.uncounted.items()]
+    words = f"no number can be given: {first_few(reasons, separator='; ')}."
+    remedies = [
+        undecided_on(capacity, found.why, found.remedy) for capacity, found in each.uncounted.items() if found.remedy
+    ]
+    return f"{words} To get one: {each.remedies.words(remedies)}." if remedies else words

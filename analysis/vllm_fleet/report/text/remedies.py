@@ -41,6 +41,8 @@ class Remedies:
             return f"give a price for {hosts}, with the report's --prices or in fleet_price_per_hour"
         if remedy is Remedy.REQUEST_TIMES:
             return "measure again with `vllm bench serve --save-detailed`"
+        if remedy is Remedy.SLO:
+            return "give an SLO, with the report's --slo or in fleet_slo"
         if len({series.labels.host for series in self._group.series}) > 1:
             return f"{_NO_MORE_RUNS}, or measure more instances of each type"
         return _NO_MORE_RUNS
@@ -53,6 +55,8 @@ class Remedies:
                 return f"repeat `vllm bench serve` until each load has {_repeats_of(reasons)} runs"
             case Remedy.MORE_LOADS | Remedy.SAME_LOADS:
                 return f"run `vllm bench serve` at more loads on {first_few(_hosts_of(reasons))}"
+            case Remedy.REPLAY:
+                return "measure that server with `vllm-fleet capacity`"
             case Remedy.RUN | Remedy.REDO_SUSPECT:
                 return "measure those runs again"
             case _:
@@ -72,6 +76,9 @@ class Remedies:
                 if any((run.attempt or 0) >= _MOST_TRIES for run in suspect):
                     return "mend what keeps making runs suspect, as listed at the end, and then measure afresh"
                 return commands.redo_suspect()
+            case Remedy.REPLAY:
+                assert self._slo
+                return commands.capacity(self._slo, self._group, by=None)
             case Remedy.RUN:
                 return self._run_again(_hosts_of(reasons))
             case _:
@@ -81,7 +88,7 @@ class Remedies:
         if self._commands.is_of_capacity:
             return "if --max-minutes ended the search, give it more, and otherwise choose on other grounds"
         if remedy is Remedy.MORE_LOADS and self._slo and self._group.pattern in ("concurrency", "rate"):
-            return self._commands.capacity(self._slo, self._group)
+            return self._commands.capacity(self._slo, self._group, by=self._group.pattern)
         return f"add loads to the workload, then {self._commands.again()}"
 
     def _run_again(self, hosts: list[str]) -> str:

@@ -51,6 +51,8 @@ def read_record(path: Path, document: object) -> Record:
     times = record["requests"]
     if times and not 0 < len(times["ttfts"]) == len(times["latencies"]) == len(times["output_lens"]):
         raise _damaged("the lists in requests should be of one length")
+    if times and "starts" in times and len(times["starts"]) != len(times["ttfts"]):
+        raise _damaged("the lists in requests should be of one length")
     if "ceiling" in record:
         _check_ceiling(record["ceiling"])
     return record

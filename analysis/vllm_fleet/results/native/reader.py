@@ -13,17 +13,26 @@ from vllm_fleet.common.run_folders import RESULT_FILE
 from vllm_fleet.common.secrets import conceal_variables, hide, secrets_in_variables
 from vllm_fleet.common.untrusted_values import number, text
 from vllm_fleet.contract.invalid_run_reasons import Code, Effect, describe, effect_of, fails_acceptance
-from vllm_fleet.contract.metrics import CACHE_HIT_RATE, metric_named
+from vllm_fleet.contract.metrics import ACCEPTANCE_RATE, CACHE_HIT_RATE, metric_named
 from vllm_fleet.contract.run_record import HostRecord, Record
 from vllm_fleet.kinds import KINDS
 from vllm_fleet.kinds.base import CheckKind, ExpectedWork, WorkloadKind
 from vllm_fleet.results.json_documents import read_documents
-from vllm_fleet.results.measurement import OUR_TOOL, Load, MeasuredHost, MeasuredWorkload, Run, UnreadableError
+from vllm_fleet.results.measurement import (
+    OUR_TOOL,
+    Load,
+    MeasuredHost,
+    MeasuredWorkload,
+    Run,
+    ServerLimits,
+    UnreadableError,
+)
 from vllm_fleet.results.native.checksums import require_unaltered
 from vllm_fleet.results.native.migrate_and_validate import read_record
 from vllm_fleet.results.native.settings import given_settings, quantization_of, without_secrets
 from vllm_fleet.results.quality.generation import SCORES_BY_TASK
 from vllm_fleet.results.read_metrics import as_requests, check_complete
+from vllm_fleet.upstream.bench_arguments import SEED, value_of
 from vllm_fleet.upstream.flags import conceal_command, secrets_in_command
 
 _HOST = TypeAdapter(MeasuredHost)
@@ -92,6 +101,8 @@ def read_run(path: Path, document: object, present_names: Mapping[str, str]) -> 
         quantization=quantization_of(server["settings"]["extra_args"]) if server["settings"] else None,
         acceptance=record.get("acceptance"),
         not_accepted=any(map(fails_acceptance, record["reason_codes"])),
+        seed=value_of(record["client"]["argv"] or [], SEED),
+        limits=_limits(record),
         ceiling=record.get("ceiling"),
         worker_utilisation=record["evidence"].get("worker_utilisation"),
         disturbed=any(reason["code"] in _BUSY_HOST for reason in record["reason_codes"]),
@@ -101,6 +112,10 @@ def read_run(path: Path, document: object, present_names: Mapping[str, str]) -> 
         run.rows = sent["rows"]
         run.profile = sent.get("profile")
         run.learnt = sent.get("learnt")
+        run.logged = sent.get("logged")
+    if replay := record["load"].get("replay"):
+        run.replay = replay
+        run.load = replace(run.load, shape="replayed rate")
     if failure := record["failure"]:
         run.status = "invalid"
         run.remedy = failure["remedy"]
@@ -115,6 +130,23 @@ def read_run(path: Path, document: object, present_names: Mapping[str, str]) -> 
 
 def measured_host(host: HostRecord) -> MeasuredHost:
     return _HOST.validate_python(host)
+
+
+def _limits(record: Record) -> ServerLimits:
+    usual = ServerLimits()
+    settings = record["server"]["settings"]
+    if not settings:
+        return usual
+    ranks = max(settings["tensor_parallel_size"], 1)
+    return ServerLimits(
+        copies=max(settings["data_parallel_size"], 1),
+        batch=settings["max_num_seqs"] or usual.batch * ranks,
+        step_tokens=settings["max_num_batched_tokens"] or usual.step_tokens * ranks,
+        cache_tokens=record["evidence"].get("kv_cache_tokens"),
+        context=settings["max_model_len"],
+        caches_prefixes=settings["prefix_caching"],
+        speculates="speculative_config" in settings or ACCEPTANCE_RATE in (record["figures"] or {}),
+    )
 
 
 def _start_of(record: Record) -> str:

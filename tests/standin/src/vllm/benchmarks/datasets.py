@@ -49,8 +49,21 @@ def _custom(args):
             yield row["prompt"], row["output_tokens"] if length == -1 else length
 
 
+def timed_rows(args):
+    return [json.loads(line) for line in Path(args.dataset_path).read_text().splitlines()][: args.num_prompts]
+
+
+def _timed_trace(args):
+    """A row with too few hashes is short, as in vLLM."""
+    for row in timed_rows(args):
+        words = [f"h{name}-{place}" for name in row["hash_ids"] for place in range(args.timed_trace_chunk_hash_size)]
+        yield " ".join(words[: row["input_length"]]), row["output_length"]
+
+
 def sample(args):
     rng = random.Random(args.seed)
+    if args.dataset_name == "timed_trace":
+        return list(_timed_trace(args))
     if args.dataset_name.startswith("random"):
         return _random(args, rng)
     rows = list(_sharegpt(args) if args.dataset_name == "sharegpt" else _custom(args))

@@ -8,12 +8,12 @@ import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from vllm.arguments import Parser
-from vllm.benchmarks.datasets import sample
+from vllm.benchmarks.datasets import sample, timed_rows
 from vllm.benchmarks.summary import summarise, summarise_pooling
 from vllm.benchmarks.timetable import Timetable
 
@@ -47,6 +47,7 @@ _DEFAULTS = {
         "random-batch-size": 1,
         "sharegpt-output-len": None,
         "custom-output-len": 256,
+        "timed-trace-chunk-hash-size": 16,
     },
     float: {"request-rate": math.inf, "burstiness": 1.0},
     json.loads: {"extra-body": {}, "random-range-ratio": 0},
@@ -85,7 +86,9 @@ def parse(argv):
             parser.add_argument(f"--{name}", type=kind, default=default)
     for name in ("ignore-eos", "save-result", "save-detailed", "disable-shuffle", "no-oversample"):
         parser.add_argument(f"--{name}", action="store_true")
-    parser.add_argument("--dataset-name", choices=["random", "random-rerank", "sharegpt", "custom"], default="random")
+    parser.add_argument(
+        "--dataset-name", choices=["random", "random-rerank", "sharegpt", "custom", "timed_trace"], default="random"
+    )
     parser.add_argument("--ready-check-timeout-sec", type=int, default=600)  # As older releases have it.
     parser.add_argument("--metadata", nargs="*", default=[])
     args = parser.read(argv)
@@ -156,14 +159,29 @@ def _send(args, prompt, length, queued):
     return reply
 
 
-def _send_all(args, prompts, rate):
+def even_arrivals(args, count):
+    """A trace's own times, or else ones with no luck in them."""
+    if args.dataset_name == "timed_trace":
+        return [row["timestamp"] for row in timed_rows(args)]
+    return [number / args.request_rate for number in range(count)]
+
+
+def _arrivals(args, count):
+    if args.dataset_name == "timed_trace":
+        return even_arrivals(args, count)
     rng = random.Random(args.seed)
-    gaps = [rng.expovariate(1) for _ in prompts]
-    scale = len(prompts) / rate / (sum(gaps) or 1)
+    gaps = [rng.gammavariate(args.burstiness, 1) for _ in range(count)]
+    scale = count / args.request_rate / (sum(gaps) or 1)
+    return [time * scale for time in accumulate(gaps)]
+
+
+def _send_all(args, prompts, arrivals):
+    began = time.perf_counter()
     with ThreadPoolExecutor(args.max_concurrency or max(1, len(prompts))) as pool:
         pending = []
-        for (prompt, length), gap in zip(prompts, gaps, strict=True):
-            time.sleep(gap * scale)
+        for (prompt, length), arrival in zip(prompts, arrivals, strict=True):
+            is_instant = pending and pending[0].done() and pending[0].result().pace
+            time.sleep(0.001 if is_instant else max(began + arrival - time.perf_counter(), 0))
             pending.append(pool.submit(_send, args, prompt, length, time.perf_counter()))
     return [reply.result() for reply in pending]
 
@@ -171,16 +189,17 @@ def _send_all(args, prompts, rate):
 def bench(argv):
     args = parse(argv)
     prompts = sample(args)
-    _send_all(args, [prompts[0]] * (bool(args.ready_check_timeout_sec) + args.num_warmups), math.inf)
+    unmeasured = bool(args.ready_check_timeout_sec) + args.num_warmups
+    _send_all(args, [prompts[0]] * unmeasured, [0] * unmeasured)
     print("Starting main benchmark run...", flush=True)
     started = time.perf_counter()
-    replies = _send_all(args, prompts, args.request_rate)
+    replies = _send_all(args, prompts, _arrivals(args, len(prompts)))
     duration = time.perf_counter() - started
     if replies[0].pace:
         timetable = Timetable(args, len(replies), *json.loads(replies[0].pace), started)
         timetable.step *= random.uniform(0.995, 1.005)  # No two runs are quite alike.
-        for reply in replies:
-            timetable.enter(reply)
+        for reply, arrival in zip(replies, even_arrivals(args, len(replies)), strict=True):
+            timetable.enter(reply, arrival)
         duration = timetable.duration
     save(args, replies, duration)
 

@@ -9,8 +9,6 @@ class Timetable:
         self.batch = min(in_flight, capacity)
         self.step = token_ms / 1000 * (0.9 + 0.1 * self.batch)
         self.began = self.ended = began
-        self._rate = args.request_rate
-        self._count = 0
         # When each place in the client, and each in the server's batch, is next free.
         self._client_places = [began] * in_flight
         self._server_places = [began] * self.batch
@@ -19,9 +17,9 @@ class Timetable:
     def duration(self):
         return max(self.ended - self.began, self.step)
 
-    def enter(self, reply):
+    def enter(self, reply, arrival):
         """Gives the next request's reply its times."""
-        reply.start_time = max(self.began + self._count / self._rate, heapq.heappop(self._client_places))
+        reply.start_time = max(self.began + arrival, heapq.heappop(self._client_places))
         reply.queue_time = 0
         ended = admitted = max(reply.start_time, heapq.heappop(self._server_places))
         if not reply.error:
@@ -29,5 +27,4 @@ class Timetable:
             ended = reply.chunk_times[-1]
         heapq.heappush(self._client_places, ended)
         heapq.heappush(self._server_places, ended)
-        self._count += 1
         self.ended = max(self.ended, ended)

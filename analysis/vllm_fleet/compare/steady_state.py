@@ -1,0 +1,161 @@
+"""The steady part of a run, without its opening and its drain. Claims rest on it. docs/statistics.md has the method."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from vllm_fleet.contract import metrics
+from vllm_fleet.contract.metrics import E2EL, TPOT, TTFT, Latency, Metric
+from vllm_fleet.results.measurement import Load, Requests, Run
+
+Milliseconds = dict[Latency, NDArray[np.float64]]
+"""Each request's times: infinite if it failed, and NaN for a TPOT that it does not have."""
+
+# In reply times.
+WARM_UP = 5
+MEASURED = 15
+_LEAST_WAVES = 3  # Of a closed loop: the opening volley, one to measure, and the drain.
+_TOKENS_COUNTED = {
+    metrics.OUTPUT_THROUGHPUT: (False, True),
+    metrics.INPUT_THROUGHPUT: (True, False),
+    metrics.TOTAL_THROUGHPUT: (True, True),
+}
+
+
+@dataclass(frozen=True)
+class Window:
+    """The requests of a run that met a server which was neither filling up nor running empty."""
+
+    requests: Requests
+    first: int
+    end: int
+    request_rate: float
+    has_replies: bool
+
+    def __len__(self) -> int:
+        return self.end - self.first
+
+    @cached_property
+    def times(self) -> Milliseconds:
+        return {latency: values[self.first : self.end] for latency, values in milliseconds(self.requests).items()}
+
+    def figure(self, metric: Metric) -> float | None:
+        """Returns a speed or a latency over the window, or None if the requests' times do not give this metric."""
+        if metric == metrics.REQUEST_THROUGHPUT:
+            return self.request_rate
+        if metric in _TOKENS_COUNTED:
+            counts_input, counts_output = _TOKENS_COUNTED[metric]
+            if counts_input and len(self.requests.input_lens) < self.end:
+                return None
+            tokens = self._sum(self.requests.input_lens) if counts_input else 0
+            if counts_output and self.has_replies:
+                tokens += self._sum(self.requests.output_lens)
+            return self.request_rate * tokens / len(self)
+        for latency in (TTFT, TPOT, E2EL):
+            if metric in (latency.median, latency.mean, latency.percentile(95), latency.percentile(99)):
+                percentile = {latency.median: 50, latency.percentile(95): 95, latency.percentile(99): 99}.get(metric)
+                return statistic(self.times[latency], percentile)
+        return None
+
+    def _sum(self, column: Sequence[float]) -> float:
+        return sum(column[self.first : self.end])
+
+
+def steady_figure(run: Run, metric: Metric) -> float | None:
+    """Returns a metric over the run's steady window, or the client's own figure if there is no such window."""
+    own = run.metrics.get(metric)
+    window = steady_window(run) if own else None
+    return (window and window.figure(metric)) or own
+
+
+def steady_window(run: Run) -> Window | None:
+    """Returns None if all of the run counts: it is a burst, has one in flight, is too short or lost requests."""
+    requests = run.requests
+    if not (requests and requests.are_in_order and run.load.value) or run.lost_requests:
+        return None
+    if run.load.shape == "concurrency":
+        found = _of_closed_loop(requests, int(run.load.value))
+    elif _has_arrivals(run.load):
+        found = _of_arrivals(requests, run.load.value)
+    else:
+        return None
+    return Window(requests, *found, has_replies=metrics.OUTPUT_TOKENS in run.metrics) if found else None
+
+
+def reply_times(run: Run) -> float | None:
+    """Returns for how many of its own replies a run's arrivals lasted, or None if it had none."""
+    if not (run.requests and run.load.value and _has_arrivals(run.load)):
+        return None
+    latencies = run.requests.latencies
+    reply = statistics.median(latencies)
+    return len(latencies) / run.load.value / reply if reply else None
+
+
+def is_mostly_volley(load: Load) -> bool:
+    """Whether a closed loop is too short to have a window."""
+    in_flight = load.value or 0
+    return load.shape == "concurrency" and in_flight > 1 and 0 < (load.prompts or 0) < _LEAST_WAVES * in_flight
+
+
+def milliseconds(requests: Requests) -> Milliseconds:
+    return times_of(requests.ttfts, requests.latencies, requests.output_lens)
+
+
+def times_of(ttfts: ArrayLike, latencies: ArrayLike, replies: ArrayLike) -> Milliseconds:
+    ttft = np.asarray(ttfts) * 1000
+    e2el = np.asarray(latencies) * 1000
+    tokens = np.asarray(replies)
+    tpot = np.where((tokens > 1) & (e2el >= ttft), (e2el - ttft) / np.maximum(tokens - 1, 1), np.nan)
+    times = {TTFT: ttft, TPOT: tpot, E2EL: e2el}
+    return {latency: np.where(tokens > 0, values, np.inf) for latency, values in times.items()}
+
+
+def pooled(several: Sequence[Milliseconds]) -> Milliseconds:
+    return {latency: np.concatenate([each[latency] for each in several]) for latency in several[0]}
+
+
+def statistic(values: NDArray[np.float64], percentile: float | None) -> float | None:
+    """Returns a percentile, or for None the mean."""
+    ordered = np.sort(values[~np.isnan(values)])
+    if not len(ordered):
+        return None
+    if percentile is None:
+        return float(ordered.mean())
+    # Interpolated as vLLM does. numpy's own percentile gives NaN next to an infinity.
+    position = (len(ordered) - 1) * percentile / 100
+    below = float(ordered[math.floor(position)])
+    above = float(ordered[math.ceil(position)])
+    return above if math.isinf(above) else below + (above - below) * (position % 1)
+
+
+def _has_arrivals(load: Load) -> bool:
+    return load.shape == "rate" and not load.max_concurrency
+
+
+def _of_closed_loop(requests: Requests, in_flight: int) -> tuple[int, int, float] | None:
+    """Leaves out the first wave and the last. The rate follows from Little's law, which no edge of a wave upsets."""
+    count = len(requests.latencies)
+    if in_flight < 2 or count < _LEAST_WAVES * in_flight:
+        return None
+    first, end = in_flight, count - in_flight
+    seconds = sum(requests.latencies[first:end])
+    return (first, end, in_flight * (end - first) / seconds) if seconds > 0 else None
+
+
+def _of_arrivals(requests: Requests, rate: float) -> tuple[int, int, float] | None:
+    """Leaves out the warm-up and the last reply time. The rate is that of the arrivals, less what the queue gained."""
+    count = len(requests.latencies)
+    in_a_reply_time = rate * statistics.median(requests.latencies)
+    first = min(int(WARM_UP * in_a_reply_time), count // 4)
+    end = count - min(int(in_a_reply_time), count // 8)
+    half = (end - first) // 2
+    if not half:
+        return None
+    early = statistics.median(requests.latencies[first : first + half])
+    late = statistics.median(requests.latencies[end - half : end])
+    return first, end, half / (half / rate + max(late - early, 0))

@@ -1,0 +1,156 @@
+"""The requests that a fleet must carry: a log at its own times, that log scaled to a peak, or Poisson arrivals."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vllm_fleet.counting.prefix_cache import PromptTree
+from vllm_fleet.request_log.traffic import Counts, Traffic
+
+WINDOW_SECONDS = 300  # The SLO must hold in each. The peak is the rate in the busiest.
+MOST_REQUESTS = 2_000_000  # Of a longer log, the stretch around its peak is simulated.
+TURN_SECONDS = 30  # Between the turns of a conversation, if its log has no times.
+_POISSON_SECONDS = 1800
+_POISSON_REQUESTS = (2000, 20_000)  # The least and the most.
+_SCALINGS = 6
+_LUCK, _SHIFTS, _ARRIVALS = 101, 102, 103  # Seeds. Draws from one seed would go together.
+
+
+@dataclass(frozen=True, eq=False)
+class Schedule:
+    """Requests in the order of their times, which are seconds from the start."""
+
+    traffic: Traffic
+    tree: PromptTree | None  # None if no two prompts begin alike.
+    times: NDArray[np.float64]
+    rows: NDArray[np.intp]  # Of `traffic`.
+    copies: NDArray[np.intp]
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def __iter__(self) -> Iterator[tuple[float, int, int, int, int, int]]:
+        """Yields each request's time, row, copy, conversation, prompt and reply."""
+        named = self.traffic.conversations[self.rows] + self.copies * len(self.traffic)
+        columns = (self.rows, self.copies, named, self.prompts, self.replies)
+        rows, copies, conversations, prompts, replies = (np.ascontiguousarray(column).data for column in columns)
+        return zip(self.times.tolist(), rows, copies, conversations, prompts, replies, strict=True)
+
+    @cached_property
+    def prompts(self) -> Counts:
+        return self.traffic.prompts[self.rows]
+
+    @cached_property
+    def replies(self) -> Counts:
+        return self.traffic.replies[self.rows]
+
+    def between(self, start: float, end: float) -> "Schedule":
+        return self.only(slice(np.searchsorted(self.times, start), np.searchsorted(self.times, end, "right")))
+
+    def only(self, chosen: slice | NDArray[np.bool_]) -> "Schedule":
+        return replace(self, times=self.times[chosen], rows=self.rows[chosen], copies=self.copies[chosen])
+
+
+@dataclass(frozen=True, eq=False)
+class Demand:
+    name: str  # A hash of what its requests come from.
+    traffic: Traffic  # In the model's own tokens, and with every reply's length.
+    target_rate: float | None  # Needed if the traffic has no times.
+    reply_seconds: float  # About how long a request takes.
+
+    @property
+    def has_times(self) -> bool:
+        return bool(len(self.traffic.times))
+
+    @property
+    def peak_rate(self) -> float:
+        return self.target_rate or self.logged_peak
+
+    @cached_property
+    def logged_peak(self) -> float:
+        return busiest(np.sort(self._times), self._span)[1]
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether all of a log is simulated."""
+        return len(self.traffic) * self.peak_rate / self.logged_peak <= MOST_REQUESTS
+
+    def at_peak(self, rate: float) -> "Demand":
+        return replace(self, target_rate=rate)
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        if not self.has_times:
+            return self._poisson()
+        scale = self.peak_rate / self.logged_peak
+        schedule = self._overlaid(scale)
+        for _ in range(_SCALINGS):  # Copies even out one another's chance peaks, so it takes more than their ratio.
+            shortfall = self.peak_rate / max(busiest(schedule.times, self._span)[1], 1 / self._span)
+            if math.isclose(shortfall, 1, rel_tol=0.01):
+                break
+            scale *= shortfall
+            schedule = self._overlaid(scale)
+        return schedule
+
+    @cached_property
+    def _times(self) -> NDArray[np.float64]:
+        return self.traffic.times - float(self.traffic.times.min())
+
+    @cached_property
+    def _span(self) -> float:
+        return float(self._times.max())
+
+    @cached_property
+    def _luck(self) -> NDArray[np.float64]:
+        """For each row a number below 1, which is the same for all of a conversation. A part of a log keeps the low."""
+        return np.random.default_rng(_LUCK).random(len(self.traffic))[self.traffic.conversations]
+
+    def _overlaid(self, scale: float) -> Schedule:
+        """Lays copies of the log over it, each moved by up to half a window, so bursts and pauses keep their length."""
+        rows = np.arange(len(self.traffic))
+        if len(rows) * scale > MOST_REQUESTS:
+            middle = busiest(np.sort(self._times), self._span)[0] + WINDOW_SECONDS / 2
+            rows = np.argsort(np.abs(self._times - middle))[: math.ceil(MOST_REQUESTS / scale)]
+        start, end = self._times[rows].min(), self._times[rows].max()
+        places, copies = self._copies(rows, scale)
+        shifts = np.random.default_rng(_SHIFTS).uniform(-WINDOW_SECONDS / 2, WINDOW_SECONDS / 2, math.ceil(scale))
+        moved = start + (self._times[places] - start + shifts[copies]) % max(end - start, 1)
+        return self._in_order(np.where(copies > 0, moved, self._times[places]), places, copies)
+
+    def _poisson(self) -> Schedule:
+        rate = self.peak_rate
+        least, most = _POISSON_REQUESTS
+        count = max(min(max(rate * _POISSON_SECONDS, least), most), 40 * rate * self.reply_seconds)
+        places, copies = self._copies(np.arange(len(self.traffic)), min(count, MOST_REQUESTS) / len(self.traffic))
+        seconds = len(places) / rate
+        # Each conversation begins at a random time, and its turns follow at random gaps.
+        conversations = self.traffic.conversations[places] + copies * len(self.traffic)
+        order = np.lexsort((places, conversations))
+        is_first = np.diff(conversations[order], prepend=-1) != 0
+        chance = np.random.default_rng(_ARRIVALS)
+        gaps = np.where(is_first, chance.uniform(0, seconds, len(order)), chance.exponential(TURN_SECONDS, len(order)))
+        return self._in_order(np.cumsum(gaps) % seconds, places[order], copies[order])
+
+    def _copies(self, rows: NDArray[np.intp], scale: float) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """Returns the row and the copy of each request in `scale` times these rows."""
+        whole = int(scale)
+        luckiest = np.argsort(self._luck[rows], kind="stable")
+        part = rows[luckiest[: math.ceil((scale - whole) * len(rows))]]
+        copies = np.concatenate([np.repeat(np.arange(whole), len(rows)), np.full(len(part), whole)])
+        return np.concatenate([np.tile(rows, whole), part]), copies
+
+    def _in_order(self, times: NDArray[np.float64], rows: NDArray[np.intp], copies: NDArray[np.intp]) -> Schedule:
+        order = np.argsort(times, kind="stable")
+        tree = PromptTree(self.traffic) if self.traffic.shared.any() else None
+        return Schedule(self.traffic, tree, times[order], rows[order], copies[order])
+
+
+def busiest(times: NDArray[np.float64], span: float) -> tuple[float, float]:
+    """Returns when the busiest window of these ordered times begins, and its rate. A shorter log is one window."""
+    seconds = min(WINDOW_SECONDS, span)
+    within = np.searchsorted(times, times + seconds, "right") - np.arange(len(times))
+    return float(times[within.argmax()]), int(within.max()) / seconds

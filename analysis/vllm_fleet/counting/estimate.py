@@ -1,0 +1,154 @@
+"""How many hosts of one server a demand takes, by simulation, and how many its replays show to be enough."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from vllm_fleet.common.errors import FleetError
+from vllm_fleet.contract.replay import Routing
+from vllm_fleet.counting.demand import WINDOW_SECONDS, Demand
+from vllm_fleet.counting.demand_of_runs import demand_of
+from vllm_fleet.counting.fit import Fit, fit_server
+from vllm_fleet.counting.fleet_search import MOST_HOSTS, FleetSearch, Trial
+from vllm_fleet.counting.observations import requests_of
+from vllm_fleet.counting.replays import ReplayedFleet, replayed_fleets
+from vllm_fleet.results.measurement import Run
+from vllm_fleet.study.slo import Slo
+
+# Clients must name their conversations for the balancer to keep them, so that has to be worth it.
+_LEAST_REUSE = 0.05  # Of all prompt tokens.
+_LEAST_SAVING = 0.05  # Of the hosts.
+_UNLUCKY = 3  # Standard deviations of the number of Poisson arrivals in a window.
+_LEAST_IN_A_WINDOW = 400
+_NO_LENGTHS = "its runs do not say how long their requests were, or how long they took"
+
+
+class NotCounted(FleetError):
+    """The results lack what a count needs. The message is a clause that says what."""
+
+
+def estimate_hosts(runs: Sequence[Run], replays: Sequence[Run], slo: Slo, target_rate: float | None) -> "Estimate":
+    """`runs` are the sound ones of one server under one workload, and `replays` all that the server has.
+
+    Raises NotCounted or LostTraffic.
+    """
+    if not any(map(requests_of, runs)):
+        raise NotCounted(_NO_LENGTHS)
+    demand = demand_of(runs, target_rate)
+    fleets = replayed_fleets(replays, demand.name, slo)
+    fit = fit_server([*runs, *(run for fleet in fleets for run in fleet.runs if run.is_sound)])
+    if not fit:
+        raise NotCounted(_NO_LENGTHS)
+    return Estimate(fit, demand, slo, fleets)
+
+
+class Estimate:
+    def __init__(self, fit: Fit, demand: Demand, slo: Slo, fleets: list[ReplayedFleet]) -> None:
+        self.fit = fit
+        self.demand = demand
+        self.slo = slo
+        self.fleets = [each for each in fleets if math.isclose(each.peak_rate, demand.peak_rate, rel_tol=1e-6)]
+        self.search = FleetSearch(fit.model, demand, slo, "least connections")
+        self.simulated = self.simulated_without_keeping = self.search.hosts_for_whole_log()
+        if self._has_conversations_to_keep and self.simulated != 1:
+            keeping = FleetSearch(fit.model, demand, slo, "conversations")
+            hosts = keeping.hosts_for_whole_log()
+            if hosts and self._is_worth_keeping(hosts):
+                self.search, self.simulated = keeping, hosts
+
+    @property
+    def routing(self) -> Routing:
+        return self.search.routing
+
+    @cached_property
+    def needed(self) -> int | None:
+        """The likeliest number. None if even idle hosts miss the SLO."""
+        return self.simulated and max(self.simulated, self.most_that_missed + 1)
+
+    @property
+    def caution(self) -> float:
+        """The factor by which a confirmed fleet may be slower: for the server's noise, and for the luck of arrivals."""
+        if self.demand.has_times:
+            return self.fit.margin
+        in_a_window = max(self.demand.peak_rate * WINDOW_SECONDS, _LEAST_IN_A_WINDOW)
+        return math.exp(math.hypot(math.log(self.fit.margin), _UNLUCKY / math.sqrt(in_a_window)))
+
+    @cached_property
+    def most(self) -> int | None:
+        """The number if the server is as slow as its runs allow. None if even idle hosts would then miss the SLO."""
+        return self.simulated and self.search.hosts_for_hard_windows(self.caution, least=self.simulated)
+
+    def fewest(self, margin: float) -> int | None:
+        """The number if the server is faster by this factor."""
+        hosts = self.search.hosts_for_hard_windows(1 / margin)
+        return min(hosts, self.needed) if hosts and self.needed else hosts
+
+    @property
+    def most_that_missed(self) -> int:
+        return max((each.hosts for each in self._routed_alike if not each.meets), default=0)
+
+    @cached_property
+    def confirmation(self) -> ReplayedFleet | None:
+        """The smallest fleet whose replays met the SLO, if no larger one's missed it."""
+        if self.most is None:
+            return None
+        return next((each for each in self._routed_alike if each.hosts > self.most_that_missed), None)
+
+    @property
+    def enough(self) -> int | None:
+        """A replay covers a few hosts on one day, so the number must also hold for the noise and the whole log."""
+        return max(self.confirmation.hosts, self.most) if self.confirmation and self.most else None
+
+    @cached_property
+    def highest_rate(self) -> float | None:
+        """The highest peak that the recommended hosts carry, in a simulation with the same caution as their number."""
+        if self.enough:
+            return self.search.highest_rate(self.enough, self.caution)
+        return self.search.highest_rate(self.needed, 1) if self.needed else None
+
+    @cached_property
+    def at_the_peak(self) -> Trial:
+        """The worst window on the recommended hosts, or on as many as leave each request alone."""
+        return self.search.worst_trial(self.enough or self.needed or self.search.idle_hosts, 1)
+
+    @property
+    def why_no_replay(self) -> str | None:
+        """A clause, if no replay could confirm a number."""
+        if self.fit.model.limits.speculates:
+            return "the server drafts tokens, which the made-up tokens of a replay would not test"
+        if self.most is None:
+            return "even idle hosts come so near to the SLO that the server's noise may take them beyond it"
+        return None
+
+    @property
+    def why_none(self) -> str:
+        """A clause for a server of which no number of hosts would do."""
+        trial = self.at_the_peak
+        missed = []
+        for objective, value in trial.strain.observed_ms.items():
+            if not objective.allows(value):
+                missed.append(f"a {objective.latency.of(objective.statistic).label} of about {value:,.0f} ms")
+        if self.search.idle_hosts >= MOST_HOSTS:
+            return f"it would take over {MOST_HOSTS:,} hosts"
+        return f"even idle hosts would have {' and '.join(missed)} in the worst window"
+
+    @property
+    def _routed_alike(self) -> list[ReplayedFleet]:
+        return [each for each in self.fleets if each.routing == self.routing or each.hosts == 1]
+
+    @property
+    def _has_conversations_to_keep(self) -> bool:
+        traffic = self.demand.traffic
+        is_later_turn = (traffic.parents >= 0) & (traffic.conversations[traffic.parents] == traffic.conversations)
+        own = np.sum(traffic.shared[is_later_turn], dtype=np.int64)
+        return self.fit.model.limits.caches_prefixes and bool(
+            own > _LEAST_REUSE * np.sum(traffic.prompts, dtype=np.int64)
+        )
+
+    def _is_worth_keeping(self, hosts: int) -> bool:
+        """A routing that has been replayed stays, or a fit that moves a little would void its replays."""
+        if replayed := [each.routing for each in self.fleets if each.hosts > 1]:
+            return "conversations" in replayed
+        return self.simulated is None or hosts <= self.simulated * (1 - _LEAST_SAVING)

@@ -1,0 +1,122 @@
+"""A number of hosts in words: what it assumes, how sure it is, and how much room it leaves."""
+
+from collections.abc import Iterator
+
+from vllm_fleet.contract.replay import CONVERSATION_HEADER
+from vllm_fleet.counting.demand import WINDOW_SECONDS, Demand
+from vllm_fleet.counting.estimate import Estimate
+from vllm_fleet.counting.host_count import HostCount
+from vllm_fleet.counting.windows import Strain
+from vllm_fleet.report.text.formatting import HOURS_A_MONTH, format_number, listed, money, plural
+
+_FAR_BEYOND = 2  # Times the requests in flight that any run had.
+
+
+def rate_words(rate: float) -> str:
+    return f"{rate:.3g}" if rate < 1000 else f"{rate:,.0f}"
+
+
+def count_words(count: HostCount) -> str:
+    return plural(count.enough, "host") if count.enough else f"about {plural(count.needed, 'host')}"
+
+
+def cost_words(hourly: float, currency: str | None) -> str:
+    return f"{money(hourly, currency)} an hour and {money(hourly * HOURS_A_MONTH, currency)} a month"
+
+
+def assumptions(estimate: Estimate) -> str:
+    """Returns the peak, the balancer and the cache that a count rests on, to follow "It assumes"."""
+    return f"{_peak(estimate.demand)}; {_balancer(estimate)}; and {_cache(estimate)}"
+
+
+def confidence(count: HostCount) -> str:
+    estimate = count.estimate
+    if not estimate:
+        return "With no SLO, the number is the rate over one host's best throughput, so any burst would queue."
+    if not (count.enough and estimate.confirmation):
+        fewest, most = count.fewest(estimate.fit.margin), max(estimate.most or 0, count.needed)
+        spread = f", and the noise of its runs allows {fewest} to {most}" if estimate.most and fewest < most else ""
+        return f"The number comes from a simulation of the server as its runs show it{spread}."
+    replayed = estimate.confirmation
+    assert replayed.strain
+    evidence = f"in {replayed.runs_that_meet} of {plural(len(replayed.runs), 'replay')} on the real server"
+    sentences = [
+        f"That many are enough. One host's share of the peak on {plural(replayed.hosts, 'host')} met the SLO {evidence}.",
+        f"Together, their {plural(replayed.requests, 'request')} had {_times(replayed.strain)}.",
+        f"In a simulation, the hosts also carry the worst windows if the server is {estimate.caution - 1:.0%} slower.",
+    ]
+    if count.needed < count.enough:
+        sentences.append(f"As few as {count.needed} might do.")
+    return " ".join(sentences)
+
+
+def room(count: HostCount, currency: str | None) -> str:
+    spare = f"One spare host makes it {count.recommended + 1}"
+    if count.hourly_cost_with_spare:
+        spare += f", for {cost_words(count.hourly_cost_with_spare, currency)}"
+    highest = count.highest_rate or count.peak_rate
+    growth = highest / count.peak_rate
+    if growth < 1.02:
+        return f"{spare}. Without it, the traffic has no room to grow."
+    more = f"{growth:.2g}-fold" if growth >= 2 else f"by {growth - 1:.0%}"
+    return f"{spare}. Without it, the traffic can grow {more}, to a peak of {rate_words(highest)} requests a second."
+
+
+def cautions(estimate: Estimate) -> Iterator[str]:
+    """Yields a clause for each thing that weakens a count."""
+    if estimate.why_no_replay:
+        yield f"no replay can confirm it, because {estimate.why_no_replay}"
+    if estimate.most_that_missed:
+        yield f"the replays for {plural(estimate.most_that_missed, 'host')} missed the SLO"
+    if estimate.demand.has_times and not estimate.demand.is_whole:
+        yield "the log is so long that only the stretch around its peak was simulated"
+    trial = estimate.at_the_peak
+    start, end = trial.window
+    within = (trial.schedule.times >= start) & (trial.schedule.times <= end)
+    in_flight = (
+        float(trial.outcome.latencies[within].sum()) / max(end - start, 1) / (estimate.enough or estimate.needed or 1)
+    )
+    if in_flight > _FAR_BEYOND * max(estimate.fit.most_in_flight, 1):
+        yield (
+            f"each host would have about {in_flight:.0f} requests in flight, "
+            f"and no run had more than {max(estimate.fit.most_in_flight, 1):.0f}"
+        )
+
+
+def _peak(demand: Demand) -> str:
+    rate = f"{rate_words(demand.peak_rate)} requests a second"
+    if not demand.has_times:
+        return f"{rate} that arrive at random, with no bursts"
+    peak = f"a peak of {rate} over {WINDOW_SECONDS // 60} minutes"
+    if not demand.target_rate:
+        return f"your log at its own times, with {peak}"
+    own = f"whose own is {rate_words(demand.logged_peak)}"
+    if demand.peak_rate < demand.logged_peak:
+        return f"{peak}, made by leaving conversations out of your log, {own}"
+    return f"{peak}, made by laying shifted copies over your log, {own}"
+
+
+def _balancer(estimate: Estimate) -> str:
+    if estimate.routing == "least connections":
+        return "a balancer that picks the host with the fewest connections"
+    hosts = estimate.simulated_without_keeping
+    without = f"it takes about {plural(hosts, 'host')}" if hosts else "no number of hosts would do"
+    header = f"your clients' {CONVERSATION_HEADER} header"
+    return f"a balancer that keeps each conversation on its host, by {header}, without which {without}"
+
+
+def _cache(estimate: Estimate) -> str:
+    trial = estimate.at_the_peak
+    share = int(trial.outcome.cached.sum()) / int(trial.schedule.prompts.sum())
+    if share < 0.005:
+        return "no help from the prefix cache"
+    tokens = estimate.fit.model.limits.cache_tokens
+    size = f"of {tokens:,} tokens" if tokens else "that never fills, as its size is unknown,"
+    return f"a prefix cache {size} that has {share:.0%} of the prompts' tokens"
+
+
+def _times(strain: Strain) -> str:
+    figures = []
+    for objective, value in strain.observed_ms.items():
+        figures.append(f"a {objective.latency.of(objective.statistic).label} of {format_number(value)} ms")
+    return listed(figures) if figures else "no time to judge"

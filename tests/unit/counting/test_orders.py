@@ -1,0 +1,175 @@
+"""From runs on the ground truth to what the report says of hosts."""
+
+import json
+import random
+import re
+from dataclasses import replace
+
+import pytest
+from vllm_fleet.contract.model_tasks import ModelTask
+from vllm_fleet.counting.replay_files import write_replays
+from vllm_fleet.report.options import Options
+from vllm_fleet.report.write import write_results
+from vllm_fleet.results.load import Results
+from vllm_fleet.search.confirm_hosts import next_fleet
+from vllm_fleet.study.slo import parse_slo
+
+from tests.unit.counting.ground_truth import carry
+from tests.unit.counting.worlds import PATTERNS, SMALL, Host, World, arrival_times, rates_of, requests_at, seeded_case
+
+SLO = "ttft:p95<3s,tpot:p95<200ms"
+
+
+def world_of(folder, pattern="bursty", rate=2, turns=1, **keys):
+    chance = random.Random(0)
+    times = [time for time in arrival_times(chance, pattern, rate) if time < 700]
+    return World(folder, requests_at(chance, times, prompt=150, reply=20, turns=turns), SLO, **keys)
+
+
+def reported(world, *hosts, **options):
+    """Returns the first group of report.json, and report.md."""
+    runs = [run for host in hosts for run in host.runs + host.replays]
+    options = {"slo": world.slo, "target_rate": world.target_rate} | options
+    write_results(Results(runs), world.folder, Options(**options))
+    group = json.loads((world.folder / "report.json").read_text())["groups"][0]
+    return group, (world.folder / "report.md").read_text().replace("\\", "")
+
+
+@pytest.fixture(scope="module")
+def confirmed(tmp_path_factory):
+    host = Host(world_of(tmp_path_factory.mktemp("study")), SMALL, noise=0.02)
+    host.closed_loops()
+    return host, host.confirm()
+
+
+def test_closed_loops_give_an_estimate_and_never_enough(tmp_path):
+    host = Host(world_of(tmp_path), SMALL)
+    host.closed_loops()
+    group, text = reported(host.world, host, prices={"a": 2})
+    (row,) = group["capacity"]
+    true = host.world.true_hosts(SMALL, row["hosts_needed"], "least connections")
+    assert (abs(row["hosts_needed"] - true) <= 1, row["hosts_enough"]) == (True, None)
+    assert (group["order"]["server_is_decided"], group["order"]["decided"]) == (True, False)
+    assert "`vllm-fleet capacity " in group["order"]["remedy"] and "--by" not in group["order"]["remedy"]
+    assert f"about {row['hosts_needed']} hosts" in text and "are enough" not in text
+
+
+def test_a_confirmed_order_holds_and_carries_its_assumptions_its_spare_its_growth_and_its_chart(confirmed):
+    host, estimate = confirmed
+    group, text = reported(host.world, host, prices={"a": 2})
+    (row,) = group["capacity"]
+    assert row["hosts_enough"] == estimate.enough and host.world.holds(SMALL, estimate.enough, "least connections")
+    assert (group["order"]["decided"], group["order"]["cost_per_hour_with_spare"]) == (True, 2 * estimate.enough + 2)
+    assert row["fleet"]["highest_rate"] >= row["fleet"]["peak_rate"]
+    for words in ("your log at its own times", "the fewest connections", "no help from the prefix cache", "One spare"):
+        assert words in text
+    assert (host.world.folder / re.search(r"charts/load-\w+.svg", text)[0]).exists()
+
+
+@pytest.mark.parametrize("change", [{"target_rate": 9}, {"slo": parse_slo("ttft:p95<3s,tpot:p95<125ms")}])
+def test_replays_do_not_vouch_for_more_traffic_or_a_tighter_slo(confirmed, change):
+    host, estimate = confirmed
+    (row,) = reported(host.world, host, **change)[0]["capacity"]
+    assert (row["hosts_enough"], row["hosts_needed"] > estimate.enough) == (None, True)
+
+
+@pytest.mark.parametrize("fault", ["a share is lacking", "another server", "a request failed", "the server died"])
+def test_only_whole_and_sound_replays_of_that_very_server_confirm(confirmed, fault):
+    host = Host(confirmed[0].world, SMALL)
+    host.runs, host.replays = confirmed[0].runs, []
+    for run in confirmed[0].replays:
+        host.replays.append(run if run.replay["share"] > 1 else replace(run, reasons=[], metrics=dict(run.metrics)))
+        if run.replay["share"] > 1:
+            continue
+        if fault == "a share is lacking":
+            host.replays.pop()
+        elif fault == "another server":
+            host.replays[-1].fingerprint = "other"
+        else:
+            host.replays[-1].mark("invalid", "It failed.")
+            host.replays[-1].broke_off = fault == "the server died"
+            host.replays[-1].metrics["failed"] = int(fault == "a request failed")
+    assert reported(host.world, host)[0]["capacity"][0]["hosts_enough"] is None
+
+
+def test_a_server_that_is_slower_than_its_runs_said_is_stepped_up_until_it_holds(tmp_path):
+    host = Host(world_of(tmp_path), SMALL)
+    host.closed_loops()
+    first = next_fleet(host.estimate())
+    host.hardware = SMALL.slowed(1.35)
+    estimate = host.confirm()
+    assert (estimate.fleets[0].hosts, estimate.fleets[0].meets) == (first, False)
+    assert estimate.enough > first and host.world.holds(host.hardware, estimate.enough, "least connections")
+
+
+def test_who_passes_its_highest_rate_does_not_lose_on_it(tmp_path):
+    world = world_of(tmp_path, "poisson", has_times=False, target_rate=30)
+    small, large = Host(world, SMALL, name="small"), Host(world, SMALL.slowed(1 / 5), name="large")
+    for host in (small, large):
+        host.rates([0.25, 0.5], prompts=48, repeats=2)
+    group, _ = reported(world, small, large, prices={"small": 1, "large": 2})
+    assert (group["order"]["server"], group["cheapest"]["decided"]) == ("large", False)
+    assert "its limit is unknown" in group["cheapest"]["reasons"][0]
+
+
+def test_conversations_are_kept_on_their_host_where_that_saves_hosts_and_a_replay_has_their_cache(tmp_path):
+    host = Host(world_of(tmp_path, "poisson", rate=4, turns=5), replace(SMALL, cache_tokens=200_000))
+    host.world.slo = parse_slo("ttft:p95<3s,tpot:p95<300ms")
+    host.closed_loops()
+    estimate = host.estimate()
+    assert (estimate.routing, estimate.needed * 1.2 < estimate.simulated_without_keeping) == ("conversations", True)
+    assert "X-Conversation-Id header, without which it takes about" in reported(host.world, host)[1]
+
+    host.replay(estimate, estimate.needed, shares=1)
+    simulated = estimate.at_the_peak
+    share = 100 * simulated.outcome.cached.sum() / simulated.schedule.prompts.sum()
+    assert host.replays[0].metrics["prefix_cache_hit_rate"] == pytest.approx(share, abs=12)
+
+
+def test_an_slo_that_idle_hosts_miss_gets_no_number_and_says_by_how_much(confirmed):
+    group, text = reported(confirmed[0].world, confirmed[0], slo=parse_slo("tpot:p95<50ms"))
+    assert (group["order"], group["capacity"][0]["hosts_needed"]) == (None, None)
+    assert re.search(r"even idle hosts would have a p95 TPOT of about [89]\d ms", text)
+
+
+@pytest.mark.parametrize(("content", "words"), [(None, "is not in the study's folder"), (b"PK", "is damaged")])
+def test_a_study_that_has_lost_its_log_gets_no_number_and_a_remedy(tmp_path, content, words):
+    host = Host(world_of(tmp_path), SMALL)
+    host.closed_loops(loads=[4], prompts=12)
+    (path,) = tmp_path.glob("traffic-*.npz")
+    path.write_bytes(content) if content else path.unlink()
+    group, text = reported(host.world, host)
+    assert (group["order"], words in text, "To get one: `vllm-fleet run" in text) == (None, True, True)
+
+
+def test_a_server_that_drafts_tokens_is_counted_and_not_replayed(tmp_path):
+    host = Host(world_of(tmp_path), SMALL)
+    for run in host.closed_loops(loads=[4], prompts=12):
+        run.limits = replace(run.limits, speculates=True)
+    estimate = host.estimate()
+    assert (estimate.needed > 1, next_fleet(estimate)) == (True, None)
+    assert "no replay can confirm it, because the server drafts tokens" in reported(host.world, host)[1]
+
+
+def test_poisson_shares_are_fresh_and_the_same_search_writes_the_same_files(tmp_path):
+    host = Host(world_of(tmp_path, "poisson", has_times=False, target_rate=0.3), SMALL)
+    host.closed_loops(loads=[4], prompts=12)
+    first, again = (
+        write_replays(host.estimate().search, 1, ModelTask.GENERATE, tmp_path, shares=3, least_seconds=60) for _ in "12"
+    )
+    assert (first == again, len({file.path for file in first})) == (True, 3)
+
+
+def test_the_ground_truth_can_miss(tmp_path):
+    world = world_of(tmp_path)
+    assert (world.holds(SMALL, 1, "least connections"), world.holds(SMALL, 30, "least connections")) == (False, True)
+    assert all(each.end > each.first > each.time for each in carry(SMALL, world.requests[:50]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("noise", [0.03, 0.12])
+def test_confirmed_orders_hold_and_are_not_dear(tmp_path, noise):
+    """benchmarks/host_count_rates.py has enough cases for the rates themselves."""
+    cases = [seeded_case(tmp_path / f"{seed}{each}", seed, each, noise) for seed in range(3) for each in PATTERNS]
+    rates = rates_of(cases)
+    assert rates["misses"] <= 1 / 16 and rates["median order"] <= 1.2 and rates["confirmed"] >= 0.85
