@@ -32,7 +32,6 @@ SHRINK = 4  # Azure's lengths are for GPUs.
 LONG_SECONDS = 300
 FRESH_SECONDS = 600
 LEAD_SECONDS = 15
-REPLAYS = 2
 
 
 @dataclass(frozen=True)
@@ -40,6 +39,7 @@ class Case:
     model: dict[str, str]
     workload: dict[str, Any]
     slo: str
+    replays: int = 2
 
 
 def cases(folder: Path) -> dict[str, Case]:
@@ -49,7 +49,7 @@ def cases(folder: Path) -> dict[str, Case]:
     texts = {"kind": "embed", "input_tokens": "40-200", "batch_size": 4, **loops, "prompts": 256}
     return {
         "support": Case(MODEL, support, "ttft:p95<1s,tpot:p95<150ms"),
-        "azure": Case(MODEL, azure, "ttft:p95<1500ms,tpot:p95<200ms"),
+        "azure": Case(MODEL, azure, "ttft:p95<1500ms,tpot:p95<200ms", replays=1),
         "embed": Case(EMBEDDER, texts, "e2el:p95<250ms"),
     }
 
@@ -95,25 +95,22 @@ class Trial:
 
     def confirm(self) -> None:
         """Asks for a little less until one host is enough, and then sends fresh arrivals at that rate."""
-        rate = float(f"{self._highest_rate(cautious=True) * 0.97:.3g}")
+        rate = float(f"{self._highest_rate(cautious=True) * 0.95:.3g}")
         while True:
-            (answer,) = self.host.fleet("capacity", "--repeats", str(REPLAYS), target_rate=rate)
+            (answer,) = self.host.fleet("capacity", "--repeats", str(self.case.replays), target_rate=rate)
             print(self.name, answer, flush=True)
             if answer["hosts_enough"] == 1:
                 break
-            rate = float(f"{rate * 0.9:.3g}")
+            rate = float(f"{rate * 0.85:.3g}")
         with self._bare_server() as server:
-            self._send(server, rate, 10)
+            self._send(server, rate, 5)
             self._keep(self._send(server, rate, FRESH_SECONDS), "confirmed")
 
     def measure(self) -> None:
-        """Makes long runs until they lie on both sides of the limit. The first is where short ones begin to miss."""
+        """Makes long runs, from the predicted rate on, until they lie on both sides of the limit."""
+        rate = self._highest_rate(cautious=False)
         with self._bare_server() as server:
-            rate = 0.9 * max(record["figures"]["request_throughput"] for record in self._records())
-            self._send(server, rate, 10)
-            while self._send(server, rate, 30)["strain"] < 1:
-                rate *= 1.3
-            rate /= 1.2
+            self._send(server, rate / 2, 5)
             strains: list[float] = []
             while not strains or min(strains) > 1 or max(strains) < 1:
                 strains.append(self._keep(self._send(server, rate, LONG_SECONDS), "long")["strain"])

@@ -107,13 +107,15 @@ def oldest_host_python():
 
 
 def promtool():
-    """Prometheus's checker. Debian 12 has it only in a package that starts the server."""
+    """Prometheus's checker. Debian 12 has it only in the server's package, which is unpacked so that nothing starts."""
 
     def build(folder):
-        options = ["--yes", "--override-channels", "--channel=conda-forge"]
-        run("micromamba", "create", *options, "--prefix", folder, "prometheus")
+        folder.mkdir()
+        package = "promtool" if run("apt-cache", "search", "--names-only", "^promtool$") else "prometheus"
+        run("apt-get", "download", package, cwd=folder)
+        run("dpkg", "--extract", *folder.glob("*.deb"), folder)
 
-    return _cached("prometheus", "any", build) / "bin/promtool"
+    return _cached("promtool", "Debian's", build) / "usr/bin/promtool"
 
 
 def why_unavailable():

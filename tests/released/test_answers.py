@@ -13,15 +13,22 @@ CASES = [
     for release in RELEASES
     for name in read_json(release / "answers.json")
 ]
+# Those releases divided a rate by a closed loop's throughput, and judged its opening volley.
+FROM_CLOSED_LOOPS = (
+    *(f".groups[{group}].order.{key} " for group in (0, 2) for key in ("hosts", "cost_per_hour")),
+    *(f".groups[{group}].capacity[{server}].hosts_" for group, server in ((0, 0), (0, 1), (2, 0))),
+    *(f".groups[2].capacity[0].points[1].{key}" for key in ("observed_ms", "requests ", "good_share ", "goodput ")),
+)
 # A corrected wrong result is no break. That release called a server fastest at a load at which it missed the SLO.
 CORRECTED = {
     ("6f42509", "report"): (
         ".groups[0].fastest.ahead_of ",
         ".groups[0].fastest.not_ranked ",
         ".groups[2].fastest.load.value ",
+        *FROM_CLOSED_LOOPS,
     ),
     # Its two builds are of one version, so their verdict no longer takes the first screen.
-    ("7c41194", "report"): (".summary ",),
+    ("7c41194", "report"): (".summary ", *FROM_CLOSED_LOOPS),
 }
 
 

@@ -12,6 +12,7 @@ from tests.released.keys import broken_keys, key_types
 from tests.released.releases import CHECKOUT, RELEASES, differences, each_release, read_json
 
 PROGRAMS = Path(sys.executable).parent
+IN_CHANGELOG = {("capacity", "--by", "default")}
 
 
 def narrowed(released, today):
@@ -47,7 +48,10 @@ def test_every_command_line_is_still_accepted(release):
         today = parameters(commands[command])
         for name in before:
             if name in today:
-                broken += [f"{command} {name}: {way} changed" for way in narrowed(before[name], today[name])]
+                ways = narrowed(before[name], today[name])
+                broken += [
+                    f"{command} {name}: {way} changed" for way in ways if (command, name, way) not in IN_CHANGELOG
+                ]
             else:
                 broken.append(f"{command} {name} is gone")
         for name in today.keys() - before.keys():

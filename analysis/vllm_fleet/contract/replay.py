@@ -22,10 +22,9 @@ class Replay(TypedDict):
     share: int  # From 1.
     shares: int  # That are replayed of this fleet, and judged together.
 
-    # Its requests. Those before `first` warm the server up, and those from `end` on keep it busy.
+    # Its requests.
     sha256: str
-    first: int
-    end: int
+    judged: list[list[int]]  # Ranges of them, each from its first to before its end. The others keep the server busy.
     texts: int
     input_tokens: int
     output_tokens: int

@@ -138,6 +138,7 @@ class WorkloadRecord(_NamedWorkload, total=False):
     output_range: list[int]
     shared_prefix_tokens: int
     batch_size: int
+    log: str  # A hash of its log's profile, as another log may well give the same sample.
 
 
 class LoadPoint(TypedDict):

@@ -17,7 +17,8 @@ TURN_SECONDS = 30  # Between the turns of a conversation, if its log has no time
 _POISSON_SECONDS = 1800
 _POISSON_REQUESTS = (2000, 20_000)  # The least and the most.
 _SCALINGS = 6
-_LUCK, _SHIFTS, _ARRIVALS = 101, 102, 103  # Seeds. Draws from one seed would go together.
+_NEIGHBOURS = 24  # On either side. With fewer, copies would turn chance clusters into bursts.
+_LUCK, _MOVES, _ARRIVALS = 101, 102, 103  # Seeds. Draws from one seed would go together.
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +76,11 @@ class Demand:
         return busiest(np.sort(self._times), self._span)[1]
 
     @property
+    def peak_seconds(self) -> float:
+        """The length of the window in which the peak is taken."""
+        return min(WINDOW_SECONDS, self._span)
+
+    @property
     def is_whole(self) -> bool:
         """Whether all of a log is simulated."""
         return len(self.traffic) * self.peak_rate / self.logged_peak <= MOST_REQUESTS
@@ -110,21 +116,28 @@ class Demand:
         return np.random.default_rng(_LUCK).random(len(self.traffic))[self.traffic.conversations]
 
     def _overlaid(self, scale: float) -> Schedule:
-        """Lays copies of the log over it, each moved by up to half a window, so bursts and pauses keep their length."""
-        rows = np.arange(len(self.traffic))
+        """Puts each copy of a request among that request's neighbours, so bursts grow and keep their length."""
+        rows = np.argsort(self._times, kind="stable")
         if len(rows) * scale > MOST_REQUESTS:
-            middle = busiest(np.sort(self._times), self._span)[0] + WINDOW_SECONDS / 2
-            rows = np.argsort(np.abs(self._times - middle))[: math.ceil(MOST_REQUESTS / scale)]
-        start, end = self._times[rows].min(), self._times[rows].max()
+            count = math.ceil(MOST_REQUESTS / scale)
+            middle = np.searchsorted(self._times[rows], busiest(self._times[rows], self._span)[0] + WINDOW_SECONDS / 2)
+            rows = rows[max(min(middle - count // 2, len(rows) - count), 0) :][:count]
+        ranks = np.zeros(len(self.traffic))
+        ranks[rows] = np.arange(len(rows))
         places, copies = self._copies(rows, scale)
-        shifts = np.random.default_rng(_SHIFTS).uniform(-WINDOW_SECONDS / 2, WINDOW_SECONDS / 2, math.ceil(scale))
-        moved = start + (self._times[places] - start + shifts[copies]) % max(end - start, 1)
-        return self._in_order(np.where(copies > 0, moved, self._times[places]), places, copies)
+        _, conversations = np.unique(
+            self.traffic.conversations[places] + copies * len(self.traffic), return_inverse=True
+        )
+        moves = np.random.default_rng(_MOVES).uniform(-1, 1, len(places))[conversations]  # Its turns move alike.
+        last = len(rows) - 1
+        moved = last - np.abs(last - np.abs(ranks[places] + moves * min(_NEIGHBOURS, last)))  # Mirrored at both ends.
+        times = np.interp(np.where(copies > 0, moved, ranks[places]), np.arange(len(rows)), self._times[rows])
+        return self._in_order(times, places, copies)
 
     def _poisson(self) -> Schedule:
         rate = self.peak_rate
         least, most = _POISSON_REQUESTS
-        count = max(min(max(rate * _POISSON_SECONDS, least), most), 40 * rate * self.reply_seconds)
+        count = max(min(max(rate * _POISSON_SECONDS, least), most), 20 * rate * self.reply_seconds)
         places, copies = self._copies(np.arange(len(self.traffic)), min(count, MOST_REQUESTS) / len(self.traffic))
         seconds = len(places) / rate
         # Each conversation begins at a random time, and its turns follow at random gaps.

@@ -25,6 +25,7 @@ class StepCosts(NamedTuple):
 class ServerModel:
     costs: StepCosts
     limits: ServerLimits
+    known_batch: float = math.inf  # Beyond this, a larger batch is taken to gain nothing more.
 
     def slowed(self, factor: float) -> "ServerModel":
         return replace(self, costs=StepCosts(*(seconds * factor for seconds in self.costs)))
@@ -49,6 +50,7 @@ class Engine:
         self.in_flight = 0
         self.until = math.inf  # When the present stretch ends.
         self._costs = model.costs
+        self._known_batch = model.known_batch
         self._most_jobs = model.limits.batch
         self._step_tokens = model.limits.step_tokens
         self._free_tokens = model.limits.cache_tokens or math.inf
@@ -105,6 +107,8 @@ class Engine:
         costs = self._costs
         batch = len(self._replying)
         seconds = costs.step + costs.reply_token * batch + costs.context_token * self._context
+        if batch > self._known_batch:
+            seconds += costs.step * (batch / self._known_batch - 1)
         reading = self._read_prompts(batch) if self._waiting else 0
         if reading:
             self._steps = 1

@@ -7,6 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from vllm_fleet.common.errors import FleetError
+from vllm_fleet.compare.steady_state import WARM_UP
+from vllm_fleet.contract.metrics import E2EL, TTFT
 from vllm_fleet.contract.replay import Routing
 from vllm_fleet.counting.demand import WINDOW_SECONDS, Demand
 from vllm_fleet.counting.demand_of_runs import demand_of
@@ -15,13 +17,14 @@ from vllm_fleet.counting.fleet_search import MOST_HOSTS, FleetSearch, Trial
 from vllm_fleet.counting.observations import requests_of
 from vllm_fleet.counting.replays import ReplayedFleet, replayed_fleets
 from vllm_fleet.results.measurement import Run
-from vllm_fleet.study.slo import Slo
+from vllm_fleet.study.slo import Objective, Slo
 
 # Clients must name their conversations for the balancer to keep them, so that has to be worth it.
 _LEAST_REUSE = 0.05  # Of all prompt tokens.
 _LEAST_SAVING = 0.05  # Of the hosts.
 _UNLUCKY = 3  # Standard deviations of the number of Poisson arrivals in a window.
 _LEAST_IN_A_WINDOW = 400
+_LONGEST_WAIT_SECONDS = 30
 _NO_LENGTHS = "its runs do not say how long their requests were, or how long they took"
 
 
@@ -37,11 +40,20 @@ def estimate_hosts(runs: Sequence[Run], replays: Sequence[Run], slo: Slo, target
     if not any(map(requests_of, runs)):
         raise NotCounted(_NO_LENGTHS)
     demand = demand_of(runs, target_rate)
+    slo = _keeping_up(slo, demand)
     fleets = replayed_fleets(replays, demand.name, slo)
     fit = fit_server([*runs, *(run for fleet in fleets for run in fleet.runs if run.is_sound)])
     if not fit:
         raise NotCounted(_NO_LENGTHS)
     return Estimate(fit, demand, slo, fleets)
+
+
+def _keeping_up(slo: Slo, demand: Demand) -> Slo:
+    """Adds a limit on waiting to an SLO that has none, which a queue without end would otherwise meet."""
+    if slo.on([TTFT, E2EL]):
+        return slo
+    seconds = math.ceil(max(_LONGEST_WAIT_SECONDS, WARM_UP * demand.reply_seconds))
+    return Slo((*slo.objectives, Objective(TTFT, 95, 1000 * seconds)))
 
 
 class Estimate:
@@ -125,13 +137,13 @@ class Estimate:
     @property
     def why_none(self) -> str:
         """A clause for a server of which no number of hosts would do."""
+        if self.search.idle_hosts >= MOST_HOSTS:
+            return f"it would take over {MOST_HOSTS:,} hosts, so check the rate, or count one part of the fleet"
         trial = self.at_the_peak
         missed = []
         for objective, value in trial.strain.observed_ms.items():
             if not objective.allows(value):
                 missed.append(f"a {objective.latency.of(objective.statistic).label} of about {value:,.0f} ms")
-        if self.search.idle_hosts >= MOST_HOSTS:
-            return f"it would take over {MOST_HOSTS:,} hosts"
         return f"even idle hosts would have {' and '.join(missed)} in the worst window"
 
     @property

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +27,8 @@ _RUNS_A_LOAD = 6
 _NUDGE = 0.04  # Of a log. A simulation moves in jumps, so a smaller one would measure those.
 _MOST_TRIES = 12
 _CONFIDENCE = 0.95
+_REACH = 3  # The costs are trusted up to so many times the batch that was measured.
+_LEAST_REACH = 8
 
 
 @dataclass(frozen=True)
@@ -52,11 +54,13 @@ def fit_server(runs: Sequence[Run]) -> Fit | None:
     centre = statistics.fmean(slowness)
     freedom = _WEIGHT_OF_USUAL + len(slowness) - 1
     variance = (_WEIGHT_OF_USUAL * _USUAL_NOISE**2 + sum((each - centre) ** 2 for each in slowness)) / freedom
+    model = problem.model(logs).slowed(math.exp(centre))
+    most_in_flight = max(each.in_flight for each in observations)
     return Fit(
-        problem.model(logs).slowed(math.exp(centre)),
+        replace(model, known_batch=max(_REACH * most_in_flight / model.limits.copies, _LEAST_REACH)),
         margin=math.exp(stdtrit(freedom, _CONFIDENCE) * math.sqrt(variance / len(slowness))),
         starts=len(slowness),
-        most_in_flight=max(each.in_flight for each in observations),
+        most_in_flight=most_in_flight,
     )
 
 

@@ -17,13 +17,12 @@ from vllm_fleet.counting.simulation import Outcome, simulate
 from vllm_fleet.counting.windows import Span, Strain, windows, worst_window
 from vllm_fleet.study.slo import Slo
 
-MOST_HOSTS = 10_000
+MOST_HOSTS = 2000
 _ALL_OF_IT: Span = (-math.inf, math.inf)
 _MOST_PASSES = 4
 _FEW_REQUESTS = 2500  # So few are simulated whole every time.
 _HOSTS_RESOLUTION = 1.015
 _RATE_RESOLUTION = 1.03
-_MOST_GROWTH = 1000
 _LEAST_LEAD_SECONDS = 30
 _REQUESTS_TO_WARM_CACHES = 20_000
 _USUAL_BATCH = 8  # For a first guess.
@@ -50,7 +49,10 @@ class FleetSearch:
         self._hard = [_ALL_OF_IT] if len(demand.schedule) <= _FEW_REQUESTS else [heaviest]
 
     def hosts_for_whole_log(self) -> int | None:
-        """Returns None if even idle hosts miss the SLO."""
+        """Returns None if even idle hosts miss the SLO, or it takes too many."""
+        if self._guess > MOST_HOSTS:
+            self.idle_hosts = MOST_HOSTS
+            return None
         least = 1
         for _ in range(_MOST_PASSES):
             hosts = self.hosts_for_hard_windows(least=least)
@@ -91,18 +93,15 @@ class FleetSearch:
 
     def highest_rate(self, hosts: int, slowness: float) -> float:
         """Returns the highest peak that these hosts carry, given that they carry today's."""
-        today = self.demand.peak_rate
-        carried, too_much = today, None
+        carried, too_much = self.demand.peak_rate, None
         stride = max(hosts / (self._guess * slowness), _RATE_RESOLUTION)
         while too_much is None or too_much > carried * _RATE_RESOLUTION:
             rate = carried * stride if too_much is None else math.sqrt(carried * too_much)
-            if rate > today * _MOST_GROWTH:
-                break
             if self.worst_trial(hosts, slowness, self.demand.at_peak(rate)).strain.meets:
                 carried = rate
             else:
                 too_much = rate
-            stride = min(stride**2, 2)
+            stride = min(stride**2, 3)
         return carried
 
     def worst_trial(self, hosts: int, slowness: float, grown: Demand | None = None) -> Trial:

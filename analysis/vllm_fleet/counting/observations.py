@@ -83,7 +83,7 @@ def observe(run: Run) -> Observation | None:
     count = len(requests.latencies)
     concurrency = run.load.concurrency
     if run.load.shape.endswith("rate"):
-        kept = min(count, _MOST_ARRIVALS + (run.replay["first"] if run.replay else 0))
+        kept = min(count, _MOST_ARRIVALS + (run.replay["judged"][0][0] if run.replay else 0))
         starts = list(requests.starts[:kept]) or _drawn_starts(run, kept)
         last_wave = int((run.load.value or 0) * np.mean(requests.latencies))
     elif run.load.shape in ("concurrency", "burst"):

@@ -23,6 +23,7 @@ from vllm_fleet.study.workloads import ReplayFile
 
 _LONGEST_IDLE_SECONDS = 2
 _BURSTINESS = (0.05, 100)  # The least and the most.
+_LONG_ENOUGH_SECONDS = 600
 _QUERY_WORDS = 4
 _SPECIAL_TOKENS = {ModelTask.EMBED: 2, ModelTask.RERANK: 3 + _QUERY_WORDS}
 
@@ -47,7 +48,7 @@ def write_replays(
         if not search.demand.has_times:
             span = _fresh_span(search, worst, hosts, share, shares, least_seconds)
             trial = search.trial(hosts, 1, span, search.demand.schedule)
-        requests, first, end = _share_of(search, trial, span, _nth_host(trial, span, share))
+        requests, judged = _shares_in_turn(search, trial, span, _hosts_for(trial, span, share, shares))
         rows = _timed_rows(requests) if task is ModelTask.GENERATE else _text_rows(requests, task, share)
         content = "".join(json.dumps(row) + "\n" for row in rows).encode()
         sha256 = hashlib.sha256(content).hexdigest()
@@ -63,8 +64,7 @@ def write_replays(
             "share": share + 1,
             "shares": shares,
             "sha256": sha256,
-            "first": first,
-            "end": end,
+            "judged": judged,
             "texts": sum(each.texts for each in requests),
             "input_tokens": sum(each.prompt for each in requests),
             "output_tokens": sum(each.reply for each in requests) if task is ModelTask.GENERATE else 0,
@@ -79,8 +79,7 @@ def write_replays(
 def _fresh_span(search: FleetSearch, worst: Trial, hosts: int, share: int, shares: int, least_seconds: float) -> Span:
     """Poisson arrivals have no worst window, so each share gets another stretch, which is as short as will tell."""
     reply_seconds = float(worst.outcome.latencies.mean())
-    highest = max(each.percentile or 50 for each in search.slo.objectives)
-    for_the_percentile = requests_needed(highest) / shares * hosts / search.demand.peak_rate
+    for_the_percentile = requests_needed(search.slo.highest_percentile) / shares * hosts / search.demand.peak_rate
     last = float(search.demand.schedule.times[-1])
     warm_up = min(WARM_UP * reply_seconds, last / 4)
     seconds = min(max(least_seconds, MEASURED * reply_seconds, for_the_percentile), last - warm_up)
@@ -88,10 +87,31 @@ def _fresh_span(search: FleetSearch, worst: Trial, hosts: int, share: int, share
     return start, start + seconds
 
 
-def _nth_host(trial: Trial, span: Span, share: int) -> int:
+def _hosts_for(trial: Trial, span: Span, share: int, shares: int) -> list[int]:
+    """Deals out the hosts that have requests in the span among the replays."""
     within = (trial.schedule.times >= span[0]) & (trial.schedule.times <= span[1])
-    used = np.unique(trial.outcome.hosts[within] if within.any() else trial.outcome.hosts)
-    return int(used[share % len(used)])
+    used: list[int] = np.unique(trial.outcome.hosts[within] if within.any() else trial.outcome.hosts).tolist()
+    return used[share % len(used) :: shares]
+
+
+def _shares_in_turn(
+    search: FleetSearch, trial: Trial, span: Span, hosts: list[int]
+) -> tuple[list[_Request], list[list[int]]]:
+    """Returns the first host's requests, and the next ones' after them while they are too few for the percentile."""
+    requests: list[_Request] = []
+    judged = []
+    start = 0.0
+    for host in hosts:
+        own, first, end = _share_of(search, trial, span, host)
+        judged.append([len(requests) + first, len(requests) + end])
+        requests += [replace(each, time=each.time + start) for each in own]
+        start = requests[-1].time + 1.5 * float(trial.outcome.latencies[trial.outcome.hosts == host].max())
+        if (
+            sum(end - first for first, end in judged) >= requests_needed(search.slo.highest_percentile)
+            or start > _LONG_ENOUGH_SECONDS
+        ):
+            break
+    return requests, judged
 
 
 def _share_of(search: FleetSearch, trial: Trial, span: Span, host: int) -> tuple[list[_Request], int, int]:
@@ -115,7 +135,7 @@ def _share_of(search: FleetSearch, trial: Trial, span: Span, host: int) -> tuple
             owner = next(key for key, start, _ in parts if start <= last_token)
             # What the simulated host had dropped gets a new name, or the replay would find it in the cache.
             if last_token >= cached or (owner, block) not in names:
-                names[owner, block] = random.Random(f"{len(requests)} {block}").getrandbits(48)
+                names[owner, block] = random.Random(f"{host} {len(requests)} {block}").getrandbits(48)
             blocks.append(names[owner, block])
         if missing := max(cached - cache.use(parts, 0), 0):  # The host had these from before the replay begins.
             primers.append(_Request(priming_seconds, cached, 1, 1, blocks[: cached // CACHE_BLOCK]))

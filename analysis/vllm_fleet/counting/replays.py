@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vllm_fleet.common.group_by import group_by
+from vllm_fleet.compare.slo.attainment import requests_needed
 from vllm_fleet.compare.steady_state import Milliseconds, milliseconds, pooled
 from vllm_fleet.contract.metrics import E2EL
 from vllm_fleet.contract.replay import Routing
@@ -23,13 +24,14 @@ class ReplayedFleet:
     strain: Strain | None  # Of all their requests together. None if a request failed, or the server did.
     requests: int
     runs_that_meet: int
+    has_long_runs: bool  # Whether each has enough requests to tell the SLO's percentile by itself.
 
     @property
     def meets(self) -> bool:
-        """A replay makes a slow start take its whole share, where a balancer would spare it. So most of them will do."""
+        """A slow start must take its whole share, where a balancer would spare it. So most of the runs will do."""
         if self.strain is None:
             return False
-        return self.strain.meets or (self.hosts > 1 and 2 * self.runs_that_meet > len(self.runs))
+        return self.strain.meets or (self.hosts > 1 and self.has_long_runs and 2 * self.runs_that_meet > len(self.runs))
 
 
 def replayed_fleets(runs: Sequence[Run], demand: str, slo: Slo) -> list[ReplayedFleet]:
@@ -45,18 +47,25 @@ def replayed_fleets(runs: Sequence[Run], demand: str, slo: Slo) -> list[Replayed
     fleets = []
     for (hosts, peak_rate, routing, shares), own in sorted(by_fleet.items()):
         if not all(run.is_sound for run in own):
-            fleets.append(ReplayedFleet(hosts, peak_rate, routing, own, strain=None, requests=0, runs_that_meet=0))
+            fleets.append(
+                ReplayedFleet(
+                    hosts, peak_rate, routing, own, strain=None, requests=0, runs_that_meet=0, has_long_runs=False
+                )
+            )
         elif len(group_by(own, lambda run: run.replay and run.replay["share"])) == shares:
             each_runs = [_judged(run) for run in own]
             times = pooled(each_runs)
+            are_long = min(len(each[E2EL]) for each in each_runs) >= requests_needed(slo.highest_percentile)
             that_meet = sum(strain_of(each, slo).meets for each in each_runs)
             fleets.append(
-                ReplayedFleet(hosts, peak_rate, routing, own, strain_of(times, slo), len(times[E2EL]), that_meet)
+                ReplayedFleet(
+                    hosts, peak_rate, routing, own, strain_of(times, slo), len(times[E2EL]), that_meet, are_long
+                )
             )
     return fleets
 
 
 def _judged(run: Run) -> Milliseconds:
     assert run.replay and run.requests
-    window = slice(run.replay["first"], run.replay["end"])
-    return {latency: values[window] for latency, values in milliseconds(run.requests).items()}
+    times = milliseconds(run.requests)
+    return pooled([{each: times[each][first:end] for each in times} for first, end in run.replay["judged"]])

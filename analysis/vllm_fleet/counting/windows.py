@@ -41,8 +41,7 @@ def strain_of(times: Milliseconds, slo: Slo, chosen: slice = slice(None)) -> Str
 
 def windows(starts: NDArray[np.float64], slo: Slo, span: Span = (-math.inf, math.inf)) -> Iterator[slice]:
     """Yields windows of these ordered times that lie within `span`. Each begins half way through the one before."""
-    highest = max(each.percentile or 50 for each in slo.objectives)
-    least = max(round(_BEYOND_THE_PERCENTILE * 100 / (100 - highest)), _LEAST_REQUESTS)
+    least = max(round(_BEYOND_THE_PERCENTILE * 100 / (100 - slo.highest_percentile)), _LEAST_REQUESTS)
     lowest, limit = int(np.searchsorted(starts, span[0])), int(np.searchsorted(starts, span[1], "right"))
     first = lowest
     while first < limit:

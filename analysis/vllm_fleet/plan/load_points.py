@@ -70,6 +70,10 @@ class PointPlanner:
         workload = _describe(self._study.workloads[name], lengths)
         if file and file.form == "rendered" and self._study.workloads[name].has_own_replies:
             workload["output_tokens"] = None
+        if subset and "requests" in subset and (log := subset["requests"].get("log")):
+            profile = log["profile"]
+            if profile["arrivals"] or set(profile["reply_sources"]) != {"workload"}:  # More than a list of prompts.
+                workload["log"] = digest(profile)
         warmup_argv = None
         if workload["warmups"]:
             tokens = self._warmup_tokens(server, name, lengths, subset)

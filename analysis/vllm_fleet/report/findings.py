@@ -7,7 +7,7 @@ from pathlib import Path
 
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.common.hosts_apart import sets_apart
-from vllm_fleet.compare.groups.grouping import family_of, group_sides
+from vllm_fleet.compare.groups.grouping import family_of, group_sides, replaced_workloads
 from vllm_fleet.compare.groups.label_repeats import latest_machines
 from vllm_fleet.compare.groups.pairs import Pair, pairs_along_axes
 from vllm_fleet.compare.groups.series import Group, natural_order
@@ -72,6 +72,7 @@ class Findings:
         self._upgrades = UpgradeJudge(results, options.thresholds)
         self.upgrades = self._upgrades.all(self._terms)
         self._counter = HostCounter(grouped.groups, results.runs, options.target_rate)
+        self._replaced = replaced_workloads(grouped.groups)
         self.groups = [self._examine(group) for group in grouped.groups]
 
     def _baseline_terms(self) -> list[Term]:
@@ -100,7 +101,7 @@ class Findings:
             return found
         found.capacities = capacities
         found.cheapest = Ranker(servers, by_cost=True).ranking()
-        if self._counter.has_demand(group, slo):
+        if self._counter.has_demand(group, slo) and group not in self._replaced:
             for capacity in servers.eligible:
                 count = self._counter.count(group, capacity)
                 if isinstance(count, HostCount):
@@ -134,7 +135,8 @@ class Findings:
         def place(each: GroupFindings) -> tuple[bool, int, bool, int]:
             group = each.group
             workload = workloads.get(group.workload.name, len(workloads))
-            return group.is_superseded, workload, len(group.series) == 1, families.get(group.family, len(families))
+            is_old = group.is_superseded or group in self._replaced
+            return is_old, workload, len(group.series) == 1, families.get(group.family, len(families))
 
         return sorted(self.groups, key=place)
 

@@ -48,6 +48,11 @@ class Slo:
     def __str__(self) -> str:
         return ",".join(map(str, self.objectives))
 
+    @property
+    def highest_percentile(self) -> float:
+        """A mean counts as a median."""
+        return max(each.percentile or 50 for each in self.objectives)
+
     def on(self, latencies: Collection[Latency]) -> "Slo | None":
         """Return the SLO with only its limits on these latencies, or None if it has none."""
         objectives = tuple(each for each in self.objectives if each.latency in latencies)

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.compare.groups.grouping import group_runs
 from vllm_fleet.compare.prices import read_prices
-from vllm_fleet.compare.ranking.host_counts import count_hosts
 from vllm_fleet.compare.slo.attainment import requests_needed, run_goodput
 from vllm_fleet.compare.slo.capacity import Capacity
 from vllm_fleet.results.load import load_results
@@ -30,11 +29,11 @@ def study(tmp_path):
     return tmp_path
 
 
-def test_cost_and_hosts_are_at_the_best_load_within_the_slo(study):
+def test_the_cost_is_at_the_best_load_within_the_slo(study):
     found = capacity(study, "ttft:p95<3s", price=1.44)
-    assert (found.point.load.value, found.at_least, found.tokens_per_core) == (4, False, 25)
-    assert found.cost_per_million_tokens == pytest.approx(2)
-    assert [count_hosts(found, rate, 1).likely for rate in (12.5, 12.6)] == [4, 5]
+    speed = 4 * 64 / 1.51  # Four replies at a time, of 64 tokens in 1.51 s.
+    assert (found.point.load.value, found.at_least, found.tokens_per_core) == (4, False, pytest.approx(speed / 8))
+    assert found.cost_per_million_tokens == pytest.approx(400 / speed)
 
 
 def test_the_top_load_is_only_a_lower_bound_and_none_may_meet_it(study):

@@ -97,7 +97,7 @@ def save_types(folder, **speeds):
 def test_an_order_is_counted_from_its_types_slowest_instance(tmp_path):
     save_types(tmp_path, a1=128, a2=100, b1=50)
     opening = Asked(tmp_path, slo=None, target_rate=78).opening
-    assert (": 13 hosts" in opening.answer, dict(opening.details)["Runner-up"][:2]) == (True, "b1")
+    assert (": about 13 hosts" in opening.answer, dict(opening.details)["Runner-up"][:2]) == (True, "b1")
 
 
 def test_a_type_ranks_by_all_of_its_instances(tmp_path):
@@ -235,18 +235,18 @@ def test_repeats_that_miss_the_slo_by_themselves_are_a_doubt(tmp_path):
 def test_the_cheapest_order_need_not_have_the_cheapest_token(tmp_path):
     save_series(tmp_path, 1000, host="a")
     save_series(tmp_path, 100, host="b")
-    asked = Asked(tmp_path, prices={"a": 5, "b": 1}, target_rate=10)
+    asked = Asked(tmp_path, slo=None, prices={"a": 5, "b": 1}, target_rate=10)
     assert (winner(asked.group.cheapest), asked.opening.lead) == ("a", "Recommendation")
     assert asked.opening.answer.startswith("b (")
     assert "2 hosts, for 2.00 an hour and 1,460 a month" in asked.opening.answer
 
 
-def test_the_number_of_hosts_allows_for_the_gap_and_for_the_noise(tmp_path):
-    save_curve(tmp_path / "gap", "a", {2: 128, 8: 400}, limit=2)
-    assert "undecided: the limit of a lies" in Asked(tmp_path / "gap", target_rate=11).text
-    assert "a, 2 to 6 hosts" in Asked(tmp_path / "gap", target_rate=11).text
-    save_series(tmp_path / "noise", 64, loads=(1,), noise=0.1)
-    assert "-e fleet_repeats=6" in Asked(tmp_path / "noise", target_rate=20).text
+def test_without_an_slo_the_hosts_are_a_plain_division_that_is_never_called_enough(tmp_path):
+    save_series(tmp_path, 64, loads=(1,), noise=0)
+    for rate, hosts in ((12, 12), (12.1, 13)):
+        asked = Asked(tmp_path, slo=None, target_rate=rate)
+        assert (asked.group.order.best.needed, asked.group.order.best.enough) == (hosts, None)
+        assert (asked.opening.is_decided, "give an SLO" in asked.text) == (False, True)
 
 
 def test_a_wide_interval_is_no_tie_and_a_narrow_one_is(tmp_path):

@@ -31,7 +31,12 @@ def test_no_code_tests_a_kinds_name():
 def test_no_code_spells_a_metrics_key():
     # Words that are also a metric's key, and the keys that `capacity --json` prints.
     allowed = {"failed", "incomplete", "latencies", "requests_per_second", "tokens_per_second", "duration"}
-    prints_json = ("search/capacity.py", "cli/commands/capacity.py")
+    prints_json = (
+        "search/capacity.py",
+        "search/capacity_answer.py",
+        "search/confirm_hosts.py",
+        "cli/commands/capacity.py",
+    )
     for name, tree in TREES.items():
         if name != "contract/metrics.py" and name not in prints_json:
             spelt = [text for text in texts_in(tree) if text in METRIC_KEYS or metrics.latency_metric(text)]

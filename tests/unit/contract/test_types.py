@@ -106,7 +106,7 @@ def test_the_reader_asks_only_for_keys_that_are_written(reader, writer):
 
 def test_hosts_and_loads_are_read_whole():
     assert get_type_hints(MeasuredHost).keys() == get_type_hints(record.HostRecord).keys()
-    assert get_type_hints(Load).keys() >= get_type_hints(record.LoadPoint).keys()
+    assert get_type_hints(Load).keys() >= get_type_hints(record.LoadPoint).keys() - {"replay"}  # A Run has that.
 
 
 def test_every_server_setting_is_recorded_and_every_flag_has_its_setting():

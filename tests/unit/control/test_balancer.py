@@ -155,7 +155,7 @@ def test_haproxy_keeps_a_named_conversation_on_its_host_and_deals_out_the_rest(t
     [(2, 100, []), (20, 100, ["VllmMissesSlo"]), (2, 115, ["VllmNearItsLimit"])],
 )
 def test_promtool_takes_the_rules_and_each_fires_when_it_should(tmp_path, slow_a_minute, finished_a_minute, firing):
-    need("micromamba")
+    need("apt-get")
     slo = "ttft:p95<2500ms,tpot:mean<100ms,e2el:p99<50ms"
     (tmp_path / "alerts.yml").write_text(alert_rules([backend(model=ODD_NAME, slo=slo, highest_rate=2)]))
     tree.run(tree.promtool(), "check", "rules", tmp_path / "alerts.yml")

@@ -142,6 +142,32 @@ def test_a_study_that_has_lost_its_log_gets_no_number_and_a_remedy(tmp_path, con
     assert (group["order"], words in text, "To get one: `vllm-fleet run" in text) == (None, True, True)
 
 
+def test_an_endless_queue_does_not_meet_an_slo_on_tpot_alone(confirmed):
+    (row,) = reported(confirmed[0].world, confirmed[0], slo=parse_slo("tpot:p95<9s"), target_rate=40)[0]["capacity"]
+    assert row["hosts_needed"] > 40 / 5  # One host finishes fewer than 5 a second.
+
+
+def test_a_burst_grows_with_its_log(tmp_path):
+    chance = random.Random(0)
+    times = sorted([chance.uniform(0, 1500) for _ in range(450)] + [chance.uniform(700, 705) for _ in range(200)])
+    host = Host(World(tmp_path, requests_at(chance, times, prompt=150, reply=20), SLO), SMALL)
+    host.closed_loops()
+    today = host.estimate()
+    host.world.target_rate = 2 * today.demand.peak_rate
+    assert host.estimate().needed >= 1.7 * today.needed
+    assert today.highest_rate < 1.3 * today.demand.peak_rate
+
+    files = write_replays(today.search, today.needed, ModelTask.GENERATE, tmp_path, shares=3, least_seconds=60)
+    assert sum(end - first for file in files for first, end in file.replay["judged"]) >= 150
+
+
+@pytest.mark.parametrize(("rate", "words"), [(1e5, "it would take over 2,000 hosts"), (1e-4, r"grow [\d,]{6}-fold")])
+def test_a_rate_of_any_size_gets_a_plain_answer(tmp_path, rate, words):
+    host = Host(world_of(tmp_path, "poisson", has_times=False, target_rate=rate), SMALL)
+    host.closed_loops(prompts=32)
+    assert re.search(words, reported(host.world, host)[1])
+
+
 def test_a_server_that_drafts_tokens_is_counted_and_not_replayed(tmp_path):
     host = Host(world_of(tmp_path), SMALL)
     for run in host.closed_loops(loads=[4], prompts=12):

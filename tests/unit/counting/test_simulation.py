@@ -41,6 +41,15 @@ def test_a_request_waits_for_a_place_in_the_batch_and_in_the_cache(limits):
     assert outcome_of([(0, 100, 11), (0.5, 200, 2)], **limits).ttfts == pytest.approx([0.2, 1.3 + 0.3 - 0.5])
 
 
+def test_a_batch_beyond_those_measured_gains_nothing():
+    model = ServerModel(COSTS, ServerLimits(), known_batch=4)
+    seconds = []
+    for count in (4, 16):
+        schedule = demand_of([(n / 1000, 1, 2000) for n in range(count)]).schedule
+        seconds.append(simulate(model, schedule, 1, "least connections").latencies.max() / count)
+    assert seconds[1] == pytest.approx(seconds[0], rel=0.01)
+
+
 def test_a_long_prompt_takes_several_steps():
     assert outcome_of([(0, 250, 1), (9, 1, 1)], step_tokens=100).ttfts[0] == pytest.approx(3 * 0.1 + 0.25)
 

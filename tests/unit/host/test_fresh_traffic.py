@@ -6,6 +6,8 @@ import pytest
 from vllm_fleet.counting.estimate import estimate_hosts
 from vllm_fleet.counting.replay_files import write_replays
 from vllm_fleet.kinds import KINDS
+from vllm_fleet.report.options import Options
+from vllm_fleet.report.write import write_report
 from vllm_fleet.results.load import load_results
 from vllm_fleet.study.slo import parse_slo
 
@@ -66,3 +68,15 @@ def test_a_replay_is_a_valid_run_of_its_files_requests_and_confirms(simulated_ho
             runs[0].per_request("total_input_tokens"), rel=0.1
         )
     assert estimate_hosts(runs, replays, slo, target_rate=2).enough == 1
+
+
+@pytest.mark.parametrize("new_tokens", [0, 5])
+def test_the_report_counts_the_latest_log_also_if_it_gave_the_same_sample(simulated_host, controller, new_tokens):
+    for gap, more in ((2.5, 0), (0.5, new_tokens), (2.5, 0)):
+        rows = [{"timestamp": n * gap, "prompt_tokens": 10 + more, "completion_tokens": 2} for n in range(40)]
+        remote = controller.remote(workloads=workload_of(simulated_host.folder, rows))
+        controller.run(remote)
+        write_report([remote.study_folder], remote.study_folder, Options(slo=parse_slo("ttft:p95<9s")))
+        report = json.loads((remote.study_folder / "report.json").read_text())
+        (fleet,) = filter(None, (group["capacity"][0]["fleet"] for group in report["groups"]))
+        assert (fleet["peak_rate"], "about 1 host" in report["summary"]) == (pytest.approx(1 / gap, rel=0.05), True)

@@ -75,8 +75,8 @@ def study(tmp_path_factory):
 def test_the_answer_comes_first(study):
     _, summary = study
     lines = summary.headline.splitlines()
-    assert "xeon, 800.0 output tokens/s at concurrency 4. Ahead of arm by 2.00x" in lines[1]
-    assert "arm, €1.00 per million output tokens at concurrency 4. Ahead of xeon by 2.50x" in lines[2]
+    assert "xeon, 678.1 output tokens/s at concurrency 4. Ahead of arm by 2.00x" in lines[1]
+    assert "arm, €1.18 per million output tokens at concurrency 4. Ahead of xeon by 2.50x" in lines[2]
     assert "arm ran a community wheel" in summary.headline
 
 
@@ -89,12 +89,13 @@ def test_the_first_screen_has_all_that_an_order_needs_in_plain_words(study, page
         "the time to the first token under 3 s for 95% of requests",
         "random prompts of 128 tokens and replies of 64 tokens",
         "arm (Neoverse-V2, 8 cores, 32 GiB) with bf16 weights, bfloat16 arithmetic",
-        "4 hosts, for €5.76 an hour and €4,205 a month",
-        "xeon: 2 hosts, for €14.40 an hour",
-        "at 95% confidence",
+        "about 2 hosts, for €2.88 an hour and €2,102 a month",
+        "xeon: about 1 host, for €7.20 an hour",
+        "One spare host makes it 3, for €4.32 an hour",
+        "At 95% confidence",
     ):
         assert words in text
-    assert (len(re.findall(r"!\[|<img", text)), re.findall("TTFT|TPOT|p95|_tokens", text)) == (1, [])
+    assert (len(re.findall(r"!\[|<img", text)), re.findall("TTFT|TPOT|p95|_tokens", text)) == (2, [])
     assert sum("the time to the first token." in section for section in rest) == 1
 
 
@@ -107,9 +108,8 @@ def test_both_pages_hold_the_same_tables(study):
     markdown, html = pages(study[0])
     assert markdown.rows == html.rows
     assert ["xeon", "arm", "2.00x", "2.00x", "50.0%", "build source: community → official"] in html.rows
-    assert any(
-        row[:2] == ["arm", "at least concurrency 4"] and row[7:10] == ["1.00", "4 hosts", "5.76"] for row in html.rows
-    )
+    assert any(row[:2] == ["arm", "at least concurrency 4"] and row[7] == "1.18" for row in html.rows)
+    assert any(row[:4] == ["arm", "2", "2.88", "4.32"] for row in html.rows)
     assert any(row[3:5] == ["worker killed", "Add memory."] for row in html.rows)
 
 
@@ -117,7 +117,7 @@ def test_every_link_works_and_the_html_needs_no_other_file(study):
     folder, _ = study
     markdown, html = pages(folder)
     assert all((folder / unquote(address)).is_file() for address in markdown.addresses)
-    assert sum(address.endswith(".svg") for address in markdown.addresses) == 5
+    assert sum(address.endswith(".svg") for address in markdown.addresses) == 6
     assert all(address.startswith("data:") or address.endswith("result.json") for address in html.addresses)
 
 

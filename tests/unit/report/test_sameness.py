@@ -15,7 +15,7 @@ LATER = "2026-02-01T00:00:00Z"
 
 @pytest.fixture(autouse=True)
 def without_charts(monkeypatch):
-    monkeypatch.setattr("vllm_fleet.report.charts.selection.draw_charts", lambda *_: (None, {}))
+    monkeypatch.setattr("vllm_fleet.report.charts.selection.draw_charts", lambda *_: ([], {}))
 
 
 def save(study, speed, checkpoint, model="qwen", **labels):

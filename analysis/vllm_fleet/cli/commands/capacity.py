@@ -122,17 +122,16 @@ def _describe(answer: "CapacityAnswer") -> str:
 def _describe_hosts(answer: "CapacityAnswer") -> str:
     if not answer["hosts_needed"]:
         return f"no number of hosts meets it, as {answer['notes'][0]}."
+    simulated = f"about {answer['hosts_needed']} host{'s' if answer['hosts_needed'] > 1 else ''} by simulation"
     if hosts := answer["hosts_enough"]:
         lines = [f"{hosts} {'host is' if hosts == 1 else 'hosts are'} enough."]
     elif answer["out_of_time"]:
-        lines = [
-            f"about {answer['hosts_needed']} by simulation. --max-minutes left no time to confirm it. Give it more."
-        ]
+        lines = [f"{simulated}. --max-minutes left no time to confirm it. Give it more."]
     else:
-        lines = [f"about {answer['hosts_needed']} by simulation, which no replay confirms."]
+        lines = [f"{simulated}, which no replay confirms."]
     assumed, *cautions = answer["notes"]
     lines.append(f"It assumes {assumed}.")
     if answer["loads"]:
-        tried = ", ".join(f"{load['hosts']} {'meets' if load['meets'] else 'misses'}" for load in answer["loads"])
-        lines.append(f"Numbers of hosts that were replayed: {tried}.")
+        tried = "; ".join(f"for {load['hosts']}, {'met' if load['meets'] else 'missed'}" for load in answer["loads"])
+        lines.append(f"The SLO in the replays, by number of hosts: {tried}.")
     return "\n  ".join([*lines, *(f"Note: {caution}." for caution in cautions)])

@@ -11,6 +11,7 @@ from vllm_fleet.compare.groups.same_workload import differing, resolve_workloads
 from vllm_fleet.compare.groups.series import Group, Point, Series, natural_order
 from vllm_fleet.contract.metrics import INPUT_TOKENS
 from vllm_fleet.results.measurement import MeasuredWorkload, Run
+from vllm_fleet.results.run_times import started_at
 
 _FAILED_RUN_LENGTH_TOLERANCE = 0.25
 
@@ -38,6 +39,21 @@ def group_sides(*sides: Sequence[Run]) -> list[GroupedRuns]:
 
 def group_runs(runs: Sequence[Run]) -> list[Group]:
     return group_sides(runs)[0].groups
+
+
+def replaced_workloads(groups: Sequence[Group]) -> set[Group]:
+    """The groups whose study has since measured other requests under their workload's name, such as a newer log."""
+    replaced = set()
+    ours = [group for group in groups if group.series[0].example.study]
+    for named in group_by(
+        ours, lambda group: (group.series[0].example.study, group.model, group.workload.name)
+    ).values():
+        if len({group.workload for group in named}) > 1:
+            runs = [run for group in named for series in group.series for run in series.runs]
+            latest = max(runs, key=started_at)
+            still_planned = {run.workload for run in runs if not run.dropped} or {latest.workload}
+            replaced |= {group for group in named if group.workload not in still_planned}
+    return replaced
 
 
 def family_of(run: Run) -> str:

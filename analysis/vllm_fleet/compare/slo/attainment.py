@@ -88,7 +88,7 @@ def attainment_at(series: Series, load: Load, slo: Slo) -> Attainment:
     if any(map(_fell_behind, runs)):
         verdicts.append(False)
         notes.append("the server fell behind the arrivals, so a longer run would only queue more")
-    highest = max(each.percentile or 50 for each in slo.objectives)
+    highest = slo.highest_percentile
     too_few = 0 < sent < requests_needed(highest)
     if too_few:
         notes.append(f"too few requests for p{highest:g}: {sent}, where it takes {requests_needed(highest)}")

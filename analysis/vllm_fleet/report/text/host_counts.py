@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
+from vllm_fleet.compare.slo.attainment import requests_needed
 from vllm_fleet.contract.replay import CONVERSATION_HEADER
-from vllm_fleet.counting.demand import WINDOW_SECONDS, Demand
+from vllm_fleet.counting.demand import Demand
 from vllm_fleet.counting.estimate import Estimate
 from vllm_fleet.counting.host_count import HostCount
+from vllm_fleet.counting.replays import ReplayedFleet
 from vllm_fleet.counting.windows import Strain
 from vllm_fleet.report.text.formatting import HOURS_A_MONTH, format_number, listed, money, plural
 
@@ -14,6 +16,10 @@ _FAR_BEYOND = 2  # Times the requests in flight that any run had.
 
 def rate_words(rate: float) -> str:
     return f"{rate:.3g}" if rate < 1000 else f"{rate:,.0f}"
+
+
+def a_second(rate: float) -> str:
+    return f"{rate_words(rate)} request{'' if rate_words(rate) == '1' else 's'} a second"
 
 
 def count_words(count: HostCount) -> str:
@@ -37,17 +43,29 @@ def confidence(count: HostCount) -> str:
         fewest, most = count.fewest(estimate.fit.margin), max(estimate.most or 0, count.needed)
         spread = f", and the noise of its runs allows {fewest} to {most}" if estimate.most and fewest < most else ""
         return f"The number comes from a simulation of the server as its runs show it{spread}."
-    replayed = estimate.confirmation
-    assert replayed.strain
-    evidence = f"in {replayed.runs_that_meet} of {plural(len(replayed.runs), 'replay')} on the real server"
-    sentences = [
-        f"That many are enough. One host's share of the peak on {plural(replayed.hosts, 'host')} met the SLO {evidence}.",
-        f"Together, their {plural(replayed.requests, 'request')} had {_times(replayed.strain)}.",
-        f"In a simulation, the hosts also carry the worst windows if the server is {estimate.caution - 1:.0%} slower.",
-    ]
-    if count.needed < count.enough:
-        sentences.append(f"As few as {count.needed} might do.")
-    return " ".join(sentences)
+    return f"That many are enough. {_replayed(estimate.confirmation)} {_simulated(count, estimate)}"
+
+
+def _replayed(fleet: ReplayedFleet) -> str:
+    assert fleet.strain
+    share = "The peak" if fleet.hosts == 1 else f"One host's share of the peak on {fleet.hosts} hosts"
+    replays = plural(len(fleet.runs), "replay")
+    if fleet.strain.meets:
+        requests = plural(fleet.requests, "request")
+        return f"{share} met the SLO on the real server, with {_times(fleet.strain)} over {requests} in {replays}."
+    return (
+        f"{share} met the SLO on the real server in {fleet.runs_that_meet} of {replays}, though not in all together. "
+        "A host that is slower than the others needs the balancer to spare it."
+    )
+
+
+def _simulated(count: HostCount, estimate: Estimate) -> str:
+    assert estimate.confirmation
+    slower = f"if the server is {estimate.caution - 1:.0%} slower, as the noise of its runs allows"
+    if estimate.confirmation.hosts < count.recommended:
+        return f"In a simulation it takes {count.recommended} to carry the worst windows {slower}."
+    fewer = f" As few as {count.needed} might do." if count.needed < count.recommended else ""
+    return f"A simulation carries the worst windows too, even {slower}.{fewer}"
 
 
 def room(count: HostCount, currency: str | None) -> str:
@@ -58,8 +76,8 @@ def room(count: HostCount, currency: str | None) -> str:
     growth = highest / count.peak_rate
     if growth < 1.02:
         return f"{spare}. Without it, the traffic has no room to grow."
-    more = f"{growth:.2g}-fold" if growth >= 2 else f"by {growth - 1:.0%}"
-    return f"{spare}. Without it, the traffic can grow {more}, to a peak of {rate_words(highest)} requests a second."
+    more = f"{growth:,.{0 if growth >= 10 else 1}f}-fold" if growth >= 2 else f"by {growth - 1:.0%}"
+    return f"{spare}. Without it, the traffic can grow {more}, to a peak of {a_second(highest)}."
 
 
 def cautions(estimate: Estimate) -> Iterator[str]:
@@ -68,6 +86,9 @@ def cautions(estimate: Estimate) -> Iterator[str]:
         yield f"no replay can confirm it, because {estimate.why_no_replay}"
     if estimate.most_that_missed:
         yield f"the replays for {plural(estimate.most_that_missed, 'host')} missed the SLO"
+    highest = estimate.slo.highest_percentile
+    if estimate.confirmation and estimate.confirmation.requests < requests_needed(highest):
+        yield f"the replays had too few requests to be sure of p{highest:g}, so raise --repeats"
     if estimate.demand.has_times and not estimate.demand.is_whole:
         yield "the log is so long that only the stretch around its peak was simulated"
     trial = estimate.at_the_peak
@@ -84,23 +105,25 @@ def cautions(estimate: Estimate) -> Iterator[str]:
 
 
 def _peak(demand: Demand) -> str:
-    rate = f"{rate_words(demand.peak_rate)} requests a second"
+    rate = a_second(demand.peak_rate)
     if not demand.has_times:
-        return f"{rate} that arrive at random, with no bursts"
-    peak = f"a peak of {rate} over {WINDOW_SECONDS // 60} minutes"
+        return f"{rate}, arriving at random with no bursts"
+    seconds = demand.peak_seconds
+    peak = f"a peak of {rate} over {f'{seconds / 60:.2g} minutes' if seconds >= 120 else f'{seconds:.3g} seconds'}"
     if not demand.target_rate:
         return f"your log at its own times, with {peak}"
-    own = f"whose own is {rate_words(demand.logged_peak)}"
     if demand.peak_rate < demand.logged_peak:
-        return f"{peak}, made by leaving conversations out of your log, {own}"
-    return f"{peak}, made by laying shifted copies over your log, {own}"
+        return f"{peak}, made by leaving conversations out of your log, whose own is {rate_words(demand.logged_peak)}"
+    return f"{peak}, made by growing your log and its bursts alike, from {rate_words(demand.logged_peak)}"
 
 
 def _balancer(estimate: Estimate) -> str:
     if estimate.routing == "least connections":
         return "a balancer that picks the host with the fewest connections"
     hosts = estimate.simulated_without_keeping
-    without = f"it takes about {plural(hosts, 'host')}" if hosts else "no number of hosts would do"
+    without = "no number of hosts would do"
+    if hosts and estimate.simulated:
+        without = f"it takes about {max(hosts / estimate.simulated - 1, 0):.0%} more hosts"
     header = f"your clients' {CONVERSATION_HEADER} header"
     return f"a balancer that keeps each conversation on its host, by {header}, without which {without}"
 
@@ -119,4 +142,4 @@ def _times(strain: Strain) -> str:
     figures = []
     for objective, value in strain.observed_ms.items():
         figures.append(f"a {objective.latency.of(objective.statistic).label} of {format_number(value)} ms")
-    return listed(figures) if figures else "no time to judge"
+    return listed(figures)

@@ -127,8 +127,8 @@ def _order_words(order: Order, each: GroupFindings, options: Options) -> str:
 
 
 def why_no_order(each: GroupFindings) -> str:
-    reasons = [f"for {capacity.series.name}, {found.why}" for capacity, found in each.uncounted.items()]
-    words = f"no number can be given: {first_few(reasons, separator='; ')}."
+    reasons = [f"For {capacity.series.name}, {found.why}" for capacity, found in each.uncounted.items()]
+    words = f"no number of hosts can be given. {first_few(reasons, separator='. ')}."
     remedies = [
         undecided_on(capacity, found.why, found.remedy) for capacity, found in each.uncounted.items() if found.remedy
     ]

@@ -302,8 +302,8 @@ def _requests(run: Run) -> Requests | None:
     expected = run.metrics.get(metrics.COMPLETED), run.metrics.get(metrics.FAILED, 0)
     if not timings or (completed, len(timings) - completed) != expected:
         return None
-    ttfts, latencies, output_lens, input_lens = zip(*timings, strict=True)
-    requests = Requests(ttfts, latencies, output_lens, input_lens)
+    ttfts, latencies, output_lens = zip(*timings, strict=True)
+    requests = Requests(ttfts, latencies, output_lens)
     # Records left by another run in the same folder can have the same counts.
     mean_ms = 1000 * sum(requests.latencies) / max(completed, 1)
     return requests if abs(mean_ms - run.metrics.get(metrics.E2EL.mean, mean_ms)) <= mean_ms / 1000 else None

@@ -44,7 +44,7 @@ _BUSY_HOST = {
 # The keys that tell workloads apart, in the order in which a report shows them.
 _WORKLOAD_KEYS = (
     *("dataset", "subset_sha256", "input_tokens", "output_tokens", "natural_stop", "sampling", "seed", "warmups"),
-    *("input_range", "output_range", "shared_prefix_tokens", "batch_size"),
+    *("input_range", "output_range", "shared_prefix_tokens", "batch_size", "log"),
 )
 # Thousands of runs share a few commands, workloads and package lists, so each is worked out once.
 _quote = lru_cache(maxsize=4096)(shlex.quote)
