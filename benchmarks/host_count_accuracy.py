@@ -1,8 +1,9 @@
 """Holds the count of hosts against real vLLM on this machine, for three unlike workloads.
 
 study     Runs an ordinary study of closed loops, from which the highest rate is predicted.
-measure   Finds the highest rate with long runs of vLLM's bare client, on a server that the product did not start.
-confirm   Has `capacity` confirm a rate for one host, and then sends ten minutes of fresh arrivals at that rate.
+confirm   Has `capacity` confirm a rate for one host.
+measure   Sends ten minutes of fresh arrivals at that rate, and finds the highest rate with more long runs. These use
+          vLLM's bare client, on a server that the product did not start.
 errors    Prints the predictions beside what was measured.
 """
 
@@ -79,6 +80,7 @@ class Trial:
         self.folder = folder
         self.study = folder / f"{folder.name}-{name}"
         self.long_runs = folder / f"{name}-long.jsonl"
+        self.confirmed = folder / f"{name}-confirmed.json"
         host.variables |= {
             "fleet_study": self.study.name,
             "fleet_results_dir": str(folder),
@@ -94,31 +96,34 @@ class Trial:
         self.host.study(repeats=2)
 
     def confirm(self) -> None:
-        """Asks for a little less until one host is enough, and then sends fresh arrivals at that rate."""
-        rate = float(f"{self._highest_rate(cautious=True) * 0.95:.3g}")
+        """Asks for less and less until one host is enough. The minutes allow one round of replays at each rate."""
+        rate = self._highest_rate(cautious=True) * 0.95
         while True:
-            (answer,) = self.host.fleet("capacity", "--repeats", str(self.case.replays), target_rate=rate)
+            options = ("--repeats", str(self.case.replays), "--max-minutes", "11", "--target-rate", f"{rate:.3g}")
+            (answer,) = self.host.fleet("capacity", *options, may_fail=True)
             print(self.name, answer, flush=True)
             if answer["hosts_enough"] == 1:
-                break
-            rate = float(f"{rate * 0.85:.3g}")
+                self.confirmed.write_text(json.dumps(answer))
+                return
+            rate *= 0.87
+
+    def measure(self) -> None:
+        """Sends the confirmed rate, and then makes long runs until they lie on both sides of the limit."""
+        rate = json.loads(self.confirmed.read_text())["capacity"]
+        predicted = self._highest_rate(cautious=False)
         with self._bare_server() as server:
             self._send(server, rate, 5)
             self._keep(self._send(server, rate, FRESH_SECONDS), "confirmed")
-
-    def measure(self) -> None:
-        """Makes long runs, from the predicted rate on, until they lie on both sides of the limit."""
-        rate = self._highest_rate(cautious=False)
-        with self._bare_server() as server:
-            self._send(server, rate / 2, 5)
-            strains: list[float] = []
-            while not strains or min(strains) > 1 or max(strains) < 1:
-                strains.append(self._keep(self._send(server, rate, LONG_SECONDS), "long")["strain"])
-                rate *= 1.15 if strains[-1] < 1 else 1 / 1.15
+            while all(run["strain"] < 1 for run in self._kept()):
+                rate = max(rate * 1.2, predicted)
+                self._keep(self._send(server, rate, LONG_SECONDS), "long")
+            while all(run["strain"] >= 1 for run in self._kept()):
+                rate /= 1.2
+                self._keep(self._send(server, rate, LONG_SECONDS), "long")
 
     def errors(self) -> None:
         """The measured limit is where the line between the two long runs around it crosses the SLO, in logs."""
-        runs = [json.loads(line) for line in self.long_runs.read_text().splitlines()]
+        runs = self._kept()
         above = min((run for run in runs if run["strain"] >= 1), key=lambda run: run["rate"])
         below = max((run for run in runs if run["rate"] < above["rate"]), key=lambda run: run["rate"])
         way = math.log(below["strain"]) / math.log(below["strain"] / above["strain"])
@@ -143,6 +148,9 @@ class Trial:
 
     def _records(self) -> list[Any]:
         return [json.loads(path.read_text()) for path in sorted(self.study.glob("*/runs/*/record.json"))]
+
+    def _kept(self) -> list[Any]:
+        return [json.loads(line) for line in self.long_runs.read_text().splitlines()]
 
     def _keep(self, run: dict[str, float], purpose: str) -> dict[str, float]:
         with self.long_runs.open("a") as out:
@@ -243,7 +251,7 @@ def main() -> None:
     parser.add_argument("--support", type=Path, required=True, help="a gzipped log of chats")
     parser.add_argument("--azure", type=Path, required=True, help="Azure's conversation trace of 2023, as CSV")
     parser.add_argument("--out", type=Path, required=True, help="where all stages keep their results")
-    parser.add_argument("--stages", nargs="+", default=["study", "measure", "confirm", "errors"])
+    parser.add_argument("--stages", nargs="+", default=["study", "confirm", "measure", "errors"])
     parser.add_argument("--cases", nargs="+", default=["support", "azure", "embed"])
     host = DemoHost(parser)
     arguments = host.arguments

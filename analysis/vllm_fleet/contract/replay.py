@@ -50,6 +50,7 @@ class CountedFleet(TypedDict):
     routing: Routing
     peak_rate: float
     highest_rate: float  # The highest peak that these hosts carry.
+    texts_a_request: float  # On average. vLLM's metrics count each text to embed or rerank as a request.
     worst_window_ms: dict[str, float]  # By limit of the SLO.
     step_seconds: dict[str, float]  # The fitted costs.
     margin: float  # The share by which the server may be slower than those.

@@ -1,7 +1,7 @@
 """The requests that a fleet must carry: a log at its own times, that log scaled to a peak, or Poisson arrivals."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -14,9 +14,10 @@ from vllm_fleet.request_log.traffic import Counts, Traffic
 WINDOW_SECONDS = 300  # The SLO must hold in each. The peak is the rate in the busiest.
 MOST_REQUESTS = 2_000_000  # Of a longer log, the stretch around its peak is simulated.
 TURN_SECONDS = 30  # Between the turns of a conversation, if its log has no times.
-_POISSON_SECONDS = 1800
-_POISSON_REQUESTS = (2000, 20_000)  # The least and the most.
+_POISSON_REQUESTS = 8000  # The same draw serves for every rate, so that more traffic never takes fewer hosts.
+_POISSON_REPLY_TIMES = 25
 _SCALINGS = 6
+_AROUND_SECONDS = 3 * WINDOW_SECONDS
 _NEIGHBOURS = 24  # On either side. With fewer, copies would turn chance clusters into bursts.
 _LUCK, _MOVES, _ARRIVALS = 101, 102, 103  # Seeds. Draws from one seed would go together.
 
@@ -62,6 +63,7 @@ class Demand:
     traffic: Traffic  # In the model's own tokens, and with every reply's length.
     target_rate: float | None  # Needed if the traffic has no times.
     reply_seconds: float  # About how long a request takes.
+    near: tuple[tuple[float, float], ...] = ()  # If given, a log is kept only around these spans and its peak.
 
     @property
     def has_times(self) -> bool:
@@ -71,9 +73,9 @@ class Demand:
     def peak_rate(self) -> float:
         return self.target_rate or self.logged_peak
 
-    @cached_property
+    @property
     def logged_peak(self) -> float:
-        return busiest(np.sort(self._times), self._span)[1]
+        return self._busiest[1]
 
     @property
     def peak_seconds(self) -> float:
@@ -85,8 +87,8 @@ class Demand:
         """Whether all of a log is simulated."""
         return len(self.traffic) * self.peak_rate / self.logged_peak <= MOST_REQUESTS
 
-    def at_peak(self, rate: float) -> "Demand":
-        return replace(self, target_rate=rate)
+    def at_peak(self, rate: float, near: Iterable[tuple[float, float]]) -> "Demand":
+        return replace(self, target_rate=rate, near=tuple(near))
 
     @cached_property
     def schedule(self) -> Schedule:
@@ -94,7 +96,7 @@ class Demand:
             return self._poisson()
         scale = self.peak_rate / self.logged_peak
         schedule = self._overlaid(scale)
-        for _ in range(_SCALINGS):  # Copies even out one another's chance peaks, so it takes more than their ratio.
+        for _ in range(_SCALINGS):  # Copies even out chance peaks, and a part of a log has new ones.
             shortfall = self.peak_rate / max(busiest(schedule.times, self._span)[1], 1 / self._span)
             if math.isclose(shortfall, 1, rel_tol=0.01):
                 break
@@ -111,16 +113,28 @@ class Demand:
         return float(self._times.max())
 
     @cached_property
+    def _busiest(self) -> tuple[float, float]:
+        return busiest(np.sort(self._times), self._span)
+
+    @cached_property
+    def _rows_in_order(self) -> NDArray[np.intp]:
+        is_kept = np.full(len(self.traffic), not self.near)
+        for start, end in (*self.near, (self._busiest[0], self._busiest[0] + WINDOW_SECONDS)):
+            is_kept |= (self._times >= start - _AROUND_SECONDS) & (self._times <= end + _AROUND_SECONDS)
+        rows = np.flatnonzero(is_kept)
+        return rows[np.argsort(self._times[rows], kind="stable")]
+
+    @cached_property
     def _luck(self) -> NDArray[np.float64]:
         """For each row a number below 1, which is the same for all of a conversation. A part of a log keeps the low."""
         return np.random.default_rng(_LUCK).random(len(self.traffic))[self.traffic.conversations]
 
     def _overlaid(self, scale: float) -> Schedule:
         """Puts each copy of a request among that request's neighbours, so bursts grow and keep their length."""
-        rows = np.argsort(self._times, kind="stable")
+        rows = self._rows_in_order
         if len(rows) * scale > MOST_REQUESTS:
             count = math.ceil(MOST_REQUESTS / scale)
-            middle = np.searchsorted(self._times[rows], busiest(self._times[rows], self._span)[0] + WINDOW_SECONDS / 2)
+            middle = np.searchsorted(self._times[rows], self._busiest[0] + WINDOW_SECONDS / 2)
             rows = rows[max(min(middle - count // 2, len(rows) - count), 0) :][:count]
         ranks = np.zeros(len(self.traffic))
         ranks[rows] = np.arange(len(rows))
@@ -136,8 +150,7 @@ class Demand:
 
     def _poisson(self) -> Schedule:
         rate = self.peak_rate
-        least, most = _POISSON_REQUESTS
-        count = max(min(max(rate * _POISSON_SECONDS, least), most), 20 * rate * self.reply_seconds)
+        count = max(_POISSON_REQUESTS, _POISSON_REPLY_TIMES * rate * self.reply_seconds)
         places, copies = self._copies(np.arange(len(self.traffic)), min(count, MOST_REQUESTS) / len(self.traffic))
         seconds = len(places) / rate
         # Each conversation begins at a random time, and its turns follow at random gaps.

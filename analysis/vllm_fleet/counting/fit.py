@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import least_squares
 from scipy.special import stdtrit
 
 from vllm_fleet.common.group_by import group_by
@@ -17,13 +16,14 @@ from vllm_fleet.results.measurement import Run
 
 _Floats = NDArray[np.float64]
 # What is usual, in prompt tokens, and the standard deviation of its log. Runs that cannot tell a cost leave it here.
-_USUAL = StepCosts(step=60, reply_token=3, context_token=0.002, prompt_token=1, attention=1e-4, admission=8, delay=10)
-_DOUBT = StepCosts(step=2.5, reply_token=1, context_token=1.2, prompt_token=1, attention=1, admission=1.5, delay=1.5)
+_USUAL = StepCosts(step=60, reply_token=3, context_token=0.002, prompt_token=1, attention=1e-4, admission=15, delay=30)
+_DOUBT = StepCosts(step=2.5, reply_token=1, context_token=1.2, prompt_token=1, attention=1, admission=2, delay=2)
 _PROMPT_TOKEN = StepCosts._fields.index("prompt_token")
 # The noise of a start until its own runs show it, and for how many starts that guess counts.
 _USUAL_NOISE = 0.06
 _WEIGHT_OF_USUAL = 2
 _RUNS_A_LOAD = 6
+_REQUESTS_IN_ALL = 2400
 _NUDGE = 0.04  # Of a log. A simulation moves in jumps, so a smaller one would measure those.
 _MOST_TRIES = 12
 _CONFIDENCE = 0.95
@@ -41,10 +41,12 @@ class Fit:
 
 def fit_server(runs: Sequence[Run]) -> Fit | None:
     """Returns None if no run says what it sent. The method is least squares with priors, and a speed for each run."""
-    observations: list[Observation] = []
+    from scipy.optimize import least_squares  # Late, so that a report without a count does not wait for it.
+
+    chosen = []
     for repeats in group_by([run for run in runs if not run.disturbed] or runs, lambda run: run.load).values():
-        spread = sorted(repeats, key=lambda run: run.turn[::-1])[:_RUNS_A_LOAD]
-        observations += filter(None, map(observe, spread))
+        chosen += sorted(repeats, key=lambda run: run.turn[::-1])[:_RUNS_A_LOAD]  # Of as many starts as can be.
+    observations = [found for run in chosen if (found := observe(run, _REQUESTS_IN_ALL // len(chosen)))]
     if not observations:
         return None
     problem = _Problem(observations)

@@ -14,7 +14,7 @@ from vllm_fleet.contract.replay import Routing
 from vllm_fleet.counting.demand import WINDOW_SECONDS, Demand, Schedule
 from vllm_fleet.counting.engine import ServerModel
 from vllm_fleet.counting.simulation import Outcome, simulate
-from vllm_fleet.counting.windows import Span, Strain, windows, worst_window
+from vllm_fleet.counting.windows import Span, Strain, strain_of, windows, worst_window
 from vllm_fleet.study.slo import Slo
 
 MOST_HOSTS = 2000
@@ -25,6 +25,7 @@ _HOSTS_RESOLUTION = 1.015
 _RATE_RESOLUTION = 1.03
 _LEAST_LEAD_SECONDS = 30
 _REQUESTS_TO_WARM_CACHES = 20_000
+_POISSON_WARM_UP = 0.2  # Of its arrivals.
 _USUAL_BATCH = 8  # For a first guess.
 
 
@@ -46,7 +47,7 @@ class FleetSearch:
         self.routing: Routing = routing
         self.idle_hosts = 1  # So many that each request is alone, once a search has gone that far.
         heaviest, self._guess = self._heaviest(demand.schedule)
-        self._hard = [_ALL_OF_IT] if len(demand.schedule) <= _FEW_REQUESTS else [heaviest]
+        self._hard = [heaviest] if demand.has_times and len(demand.schedule) > _FEW_REQUESTS else [_ALL_OF_IT]
 
     def hosts_for_whole_log(self) -> int | None:
         """Returns None if even idle hosts miss the SLO, or it takes too many."""
@@ -97,7 +98,7 @@ class FleetSearch:
         stride = max(hosts / (self._guess * slowness), _RATE_RESOLUTION)
         while too_much is None or too_much > carried * _RATE_RESOLUTION:
             rate = carried * stride if too_much is None else math.sqrt(carried * too_much)
-            if self.worst_trial(hosts, slowness, self.demand.at_peak(rate)).strain.meets:
+            if self.worst_trial(hosts, slowness, self.demand.at_peak(rate, near=self._hard)).strain.meets:
                 carried = rate
             else:
                 too_much = rate
@@ -108,8 +109,8 @@ class FleetSearch:
         """Returns the trial of a hard window that misses the SLO, or else of the one that comes nearest to that."""
         schedule = (grown or self.demand).schedule
         spans = self._hard[::-1]  # The latest is the likeliest to miss.
-        if grown and (spans != [_ALL_OF_IT] or len(schedule) > _FEW_REQUESTS):
-            spans = [self._heaviest(schedule)[0], *(span for span in spans if span != _ALL_OF_IT and grown.has_times)]
+        if grown and grown.has_times and len(schedule) > _FEW_REQUESTS:
+            spans = [self._heaviest(schedule)[0], *(span for span in spans if span != _ALL_OF_IT)]
         trials = []
         for span in spans:
             trials.append(self.trial(hosts, slowness, span, schedule))
@@ -128,7 +129,13 @@ class FleetSearch:
 
     def _trial(self, model: ServerModel, schedule: Schedule, hosts: int, span: Span) -> Trial:
         outcome = simulate(model, schedule, hosts, self.routing)
-        return Trial(schedule, outcome, *worst_window(schedule.times, outcome.times(schedule.replies), self.slo, span))
+        times = outcome.times(schedule.replies)
+        if self.demand.has_times:
+            return Trial(schedule, outcome, *worst_window(schedule.times, times, self.slo, span))
+        # Poisson arrivals have no peak, and their worst window would only be the luck of this draw.
+        first = round(len(schedule) * _POISSON_WARM_UP)
+        settled = (float(schedule.times[first]), float(schedule.times[-1]))
+        return Trial(schedule, outcome, settled, strain_of(times, self.slo, slice(first, None)))
 
     def _heaviest(self, schedule: Schedule) -> tuple[Span, float]:
         """Returns the window with the most work a second, and about how many hosts that keeps busy."""

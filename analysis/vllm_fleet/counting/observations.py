@@ -14,10 +14,9 @@ from vllm_fleet.kinds.base import ClientKind
 from vllm_fleet.results.measurement import Requests, Run
 
 _Floats = NDArray[np.float64]
-# A fit simulates each run many times, so it takes only its first requests.
+# A fit simulates each run many times, so it takes only its first requests, and at least these.
 _WAVES = 5
-_LEAST_REQUESTS = 32
-_MOST_ARRIVALS = 500
+_LEAST_ARRIVALS = 500
 _MOST_MADE_UP = 4096
 # By how much the log of each mean may differ from a right model's. A first token hangs most on the luck of a step.
 _SCATTER = {E2EL: 0.02, TPOT: 0.06, TTFT: 0.15}
@@ -75,7 +74,7 @@ class Observation:
         return [(max(seconds, 1e-6), scatter) for seconds, scatter in means]
 
 
-def observe(run: Run) -> Observation | None:
+def observe(run: Run, requests_to_keep: int) -> Observation | None:
     """Returns None if it is not known what the run sent, or when."""
     requests = requests_of(run)
     if not requests:
@@ -83,11 +82,11 @@ def observe(run: Run) -> Observation | None:
     count = len(requests.latencies)
     concurrency = run.load.concurrency
     if run.load.shape.endswith("rate"):
-        kept = min(count, _MOST_ARRIVALS + (run.replay["judged"][0][0] if run.replay else 0))
+        kept = min(count, max(_LEAST_ARRIVALS, requests_to_keep) + (run.replay["judged"][0][0] if run.replay else 0))
         starts = list(requests.starts[:kept]) or _drawn_starts(run, kept)
         last_wave = int((run.load.value or 0) * np.mean(requests.latencies))
     elif run.load.shape in ("concurrency", "burst"):
-        kept = min(count, max(_WAVES * concurrency, _LEAST_REQUESTS)) if concurrency else count
+        kept = min(count, max(_WAVES * concurrency, requests_to_keep)) if concurrency else count
         starts = [0.0] * kept
         last_wave = concurrency or 0
     else:

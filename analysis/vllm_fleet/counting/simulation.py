@@ -64,6 +64,7 @@ class _Fleet:
         self.engines = [Engine(model, self.first_tokens) for _ in range(hosts * self.copies)]
         self.balancer = _LeastConnections(hosts)
         self.in_flight = 0
+        self.ends_in_order: list[float] = []
         self._events: list[tuple[float, int]] = []  # A heap. One whose engine has another `until` by now is void.
 
     def engine_on(self, host: int) -> int:
@@ -80,10 +81,9 @@ class _Fleet:
         if engine.add(job, now):
             heappush(self._events, (engine.until, place))
 
-    def run_until(self, time: float, in_flight: int = -1) -> float:
-        """Goes on to this time, or until no more than so many are in flight. Returns when the last event was."""
+    def run_until(self, time: float, in_flight: int = -1) -> None:
+        """Goes on to this time, or until no more than so many are in flight."""
         events = self._events
-        now = 0.0
         while events and events[0][0] <= time and self.in_flight > in_flight:
             now, place = heappop(events)
             engine = self.engines[place]
@@ -91,11 +91,11 @@ class _Fleet:
                 continue
             for number in engine.advance():
                 self.ends[number] = now
+                self.ends_in_order.append(now)
                 self.in_flight -= 1
                 self.balancer.change(place // self.copies, -1)
             if engine.in_flight:
                 heappush(events, (engine.until, place))
-        return now
 
     def finish(self, starts: Sequence[float] | _Floats, delay: float) -> tuple[_Floats, _Floats]:
         """Returns each request's TTFT and latency."""
@@ -131,13 +131,14 @@ def simulate_run(
 ) -> tuple[_Floats, _Floats]:
     """Returns the TTFTs and latencies on one host, whose client keeps at most `concurrency` in flight."""
     fleet = _Fleet(model, 1, len(jobs))
-    sent = []
+    sent: list[float] = []
     now = 0.0
     for job, start in zip(jobs, starts, strict=True):
         now = max(now, start)
+        if concurrency and len(sent) >= concurrency:
+            fleet.run_until(math.inf, in_flight=concurrency - 1)
+            now = max(now, fleet.ends_in_order[len(sent) - concurrency] + model.costs.delay)
         fleet.run_until(now)
-        if concurrency and fleet.in_flight >= concurrency:
-            now = fleet.run_until(math.inf, in_flight=concurrency - 1)
         fleet.send(fleet.engine_on(0), job, now)
         sent.append(now)
     return fleet.finish(sent, model.costs.delay)

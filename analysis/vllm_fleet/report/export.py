@@ -191,6 +191,7 @@ def _fleet(count: HostCount | None) -> CountedFleet | None:
         "routing": estimate.routing,
         "peak_rate": count.peak_rate,
         "highest_rate": count.highest_rate,
+        "texts_a_request": float(estimate.demand.traffic.texts.mean()),
         "worst_window_ms": {str(limit): value for limit, value in estimate.at_the_peak.strain.observed_ms.items()},
         "step_seconds": estimate.fit.model.costs._asdict(),
         "margin": estimate.fit.margin - 1,

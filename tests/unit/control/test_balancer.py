@@ -67,7 +67,7 @@ class Fleet:
     def count(self, study, **changes):
         fleet = {"host": "a", **HARDWARE, "model": "m", "variant": "default", "hosts": 4, "is_confirmed": False}
         fleet |= {"routing": "least connections", "peak_rate": 7.0, "highest_rate": 8.0, "margin": 0.1}
-        fleet |= {"worst_window_ms": {}, "step_seconds": {}, "replays": [], **changes}
+        fleet |= {"worst_window_ms": {}, "step_seconds": {}, "replays": [], "texts_a_request": 1, **changes}
         write_json(
             self.folder / study / "report.json", {"slo": "ttft:p95<3s", "groups": [{"capacity": [{"fleet": fleet}]}]}
         )
@@ -91,13 +91,13 @@ def test_the_files_have_every_served_host_of_the_inventory_whichever_was_changed
 def test_the_routing_and_the_limit_are_those_confirmed_for_that_type_of_host(tmp_path):
     fleet = Fleet(tmp_path)
     fleet.count("s", highest_rate=4.0)
-    fleet.count("s-capacity", routing="conversations", is_confirmed=True)
+    fleet.count("s-capacity", routing="conversations", is_confirmed=True, texts_a_request=4)
     fleet.serve("a", hardware=HARDWARE | {"physical_cores": 8})
     assert ("stick on" in fleet.text(), "alert:" in fleet.text("alerts.yml")) == (False, False)
     fleet.serve("a")
     assert "stick on" in fleet.text()
     expressions = [rule["expr"] for rule in yaml.safe_load(fleet.text("alerts.yml"))["groups"][0]["rules"]]
-    assert [expression.split()[-1] for expression in expressions] == ["3", "1.8"]
+    assert [expression.split()[-1] for expression in expressions] == ["3", "7.2"]
 
 
 def test_a_fault_on_the_controller_does_not_stop_a_rollout(tmp_path):

@@ -89,9 +89,9 @@ def test_the_first_screen_has_all_that_an_order_needs_in_plain_words(study, page
         "the time to the first token under 3 s for 95% of requests",
         "random prompts of 128 tokens and replies of 64 tokens",
         "arm (Neoverse-V2, 8 cores, 32 GiB) with bf16 weights, bfloat16 arithmetic",
-        "about 2 hosts, for €2.88 an hour and €2,102 a month",
-        "xeon: about 1 host, for €7.20 an hour",
-        "One spare host makes it 3, for €4.32 an hour",
+        "about 3 hosts, for €4.32 an hour and €3,154 a month",
+        "xeon: about 2 hosts, for €14.40 an hour",
+        "One spare host makes it 4, for €5.76 an hour",
         "At 95% confidence",
     ):
         assert words in text
@@ -109,7 +109,7 @@ def test_both_pages_hold_the_same_tables(study):
     assert markdown.rows == html.rows
     assert ["xeon", "arm", "2.00x", "2.00x", "50.0%", "build source: community → official"] in html.rows
     assert any(row[:2] == ["arm", "at least concurrency 4"] and row[7] == "1.18" for row in html.rows)
-    assert any(row[:4] == ["arm", "2", "2.88", "4.32"] for row in html.rows)
+    assert any(row[:4] == ["arm", "3", "4.32", "5.76"] for row in html.rows)
     assert any(row[3:5] == ["worker killed", "Add memory."] for row in html.rows)
 
 

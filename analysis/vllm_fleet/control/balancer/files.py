@@ -75,5 +75,5 @@ def _backend(remote: Remote, plan: ServingPlan, listing: ServedListing) -> Backe
         "is_public": listing["needs_key"] and not ip_address(listing["listen"]).is_loopback,
         "slo": str(limits) if limits else None,
         "routing": fleet["routing"] if fleet else "least connections",
-        "highest_rate": fleet["highest_rate"] / fleet["hosts"] if fleet else None,
+        "highest_rate": fleet["highest_rate"] * fleet["texts_a_request"] / fleet["hosts"] if fleet else None,
     }

@@ -20,7 +20,7 @@ class Backend(TypedDict):
     is_public: bool  # It listens on the network, and has a key.
     slo: str | None  # The limits on the times that its requests have.
     routing: Routing
-    highest_rate: float | None  # That one such host was counted to carry.
+    highest_rate: float | None  # That one such host was counted to carry, in requests as vLLM's metrics count them.
 
 
 def remember(folder: Path, host: str, backends: list[Backend]) -> None:
