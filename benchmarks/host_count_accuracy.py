@@ -96,21 +96,25 @@ class Trial:
         self.host.study(repeats=2)
 
     def confirm(self) -> None:
-        """Asks for less and less until one host is enough. The minutes allow one round of replays at each rate."""
-        rate = self._highest_rate(cautious=True) * 0.95
+        """Asks `capacity` for the most that its own runs promise of one host, and for less if that is not confirmed."""
+        self._capacity(rate=1, minutes=1)  # Only its first runs.
+        rate = math.inf
         while True:
-            options = ("--repeats", str(self.case.replays), "--max-minutes", "11", "--target-rate", f"{rate:.3g}")
-            (answer,) = self.host.fleet("capacity", *options, may_fail=True)
-            print(self.name, answer, flush=True)
+            rate = min(0.9 * rate, 0.98 * self._highest_rate(Path(f"{self.study}-capacity"), cautious=True))
+            answer = self._capacity(rate, minutes=11)  # One round of replays.
             if answer["hosts_enough"] == 1:
                 self.confirmed.write_text(json.dumps(answer))
                 return
-            rate *= 0.87
+
+    def _capacity(self, rate: float, minutes: int) -> Any:
+        options = ("--repeats", str(self.case.replays), "--max-minutes", str(minutes), "--target-rate", f"{rate:.3g}")
+        (answer,) = self.host.fleet("capacity", *options, may_fail=True)
+        return answer
 
     def measure(self) -> None:
         """Sends the confirmed rate, and then makes long runs until they lie on both sides of the limit."""
         rate = json.loads(self.confirmed.read_text())["capacity"]
-        predicted = self._highest_rate(cautious=False)
+        predicted = self._highest_rate(self.study, cautious=False)
         with self._bare_server() as server:
             self._send(server, rate, 5)
             self._keep(self._send(server, rate, FRESH_SECONDS), "confirmed")
@@ -128,23 +132,35 @@ class Trial:
         below = max((run for run in runs if run["rate"] < above["rate"]), key=lambda run: run["rate"])
         way = math.log(below["strain"]) / math.log(below["strain"] / above["strain"])
         measured = below["rate"] * (above["rate"] / below["rate"]) ** way
-        predicted = self._highest_rate(cautious=False)
+        predicted = self._highest_rate(self.study, cautious=False)
         print(f"{self.name}: predicted {predicted:.3g}/s, measured {measured:.3g}/s, {predicted / measured - 1:+.0%}")
+        refitted = self._highest_rate(Path(f"{self.study}-capacity"), cautious=False)
+        print(f"  from the runs and replays of `capacity`: {refitted:.3g}/s, {refitted / measured - 1:+.0%}")
         for run in runs:
             words = []
-            for objective, ms in self._estimate(run["rate"]).search.worst_trial(1, 1).strain.observed_ms.items():
+            for objective, ms in (
+                self._estimate(self.study, run["rate"]).search.worst_trial(1, 1).strain.observed_ms.items()
+            ):
                 seen = run[objective.latency.name]
                 words.append(f"{objective.latency.name} {ms:.0f} for {seen:.0f} ms, {ms / seen - 1:+.0%}")
             print(f"  {run['purpose']}, {run['rate']:.3g}/s for {run['seconds']} s: {'; '.join(words)}")
 
-    def _estimate(self, rate: float) -> Estimate:
-        """From the study's closed loops alone, as its report would have it."""
-        runs = [run for run in load_results([self.study]).runs if run.is_sound]
-        return estimate_hosts(runs, [], parse_slo(self.case.slo), rate)
+    def _estimate(self, study: Path, rate: float) -> Estimate:
+        runs = [run for run in load_results([study]).runs if run.is_sound]
+        replays = [run for run in runs if run.replay]
+        return estimate_hosts([run for run in runs if not run.replay], replays, parse_slo(self.case.slo), rate)
 
-    def _highest_rate(self, cautious: bool) -> float:
-        estimate = self._estimate(0.2 * max(record["figures"]["request_throughput"] for record in self._records()))
-        return estimate.search.highest_rate(1, estimate.caution if cautious else 1)
+    def _highest_rate(self, study: Path, cautious: bool) -> float:
+        """Searches up from a rate that is surely carried."""
+        estimate = self._estimate(
+            study, 0.2 * max(record["figures"]["request_throughput"] for record in self._records())
+        )
+        if not cautious:
+            return estimate.search.highest_rate(1, 1)
+        near = self._estimate(
+            study, 0.7 * estimate.search.highest_rate(1, estimate.caution)
+        )  # Luck depends on the rate.
+        return near.search.highest_rate(1, near.caution)
 
     def _records(self) -> list[Any]:
         return [json.loads(path.read_text()) for path in sorted(self.study.glob("*/runs/*/record.json"))]

@@ -9,7 +9,7 @@ import resource
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +35,7 @@ def prepare(folder: Path, count: int, turns: int) -> list[Any]:
         moment = chance.uniform(0, DAY)
         if chance.random() < 0.1 + 0.9 * math.sin(math.pi * moment / DAY) ** 16:
             times.append(moment)
-    requests = requests_at(chance, sorted(times), prompt=200 / min(turns, 2), reply=50, turns=turns)
+    requests = requests_at(chance, sorted(times), prompt=200 / min(turns, 2), reply=95, turns=turns)
     with (folder / "log.jsonl").open("w") as log:
         for each in requests:
             print(
@@ -45,6 +45,8 @@ def prepare(folder: Path, count: int, turns: int) -> list[Any]:
                 file=log,
             )
     runs: list[Any] = Host(World(folder, requests, SLO), SMALL, noise=0.03).closed_loops(repeats=3)
+    for run in runs:  # A metric cannot be pickled, and equals its key.
+        run.metrics = {str(metric): value for metric, value in run.metrics.items()}
     return runs
 
 
@@ -75,14 +77,16 @@ def main() -> None:
     parser.add_argument("--requests", type=int, default=1_000_000)
     parser.add_argument("--turns", type=int, nargs="+", default=[1, 4], help="of a conversation")
     arguments = parser.parse_args()
-    for turns in arguments.turns:
-        with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
-            runs = alone(prepare, folder, arguments.requests, turns)
+    with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor() as threads:
+        folders = {turns: Path(tempfile.mkdtemp(dir=name)) for turns in arguments.turns}
+        studies = list(threads.map(lambda turns: alone(prepare, folders[turns], arguments.requests, turns), folders))
+        for (turns, folder), runs in zip(folders.items(), studies, strict=True):
             seconds, megabytes, answer = alone(count, folder, runs)
             peer_seconds, peer_megabytes, _ = alone(read_with_pandas, folder)
-        print(f"{turns} turns: {seconds:.1f} s and {megabytes:.0f} MB. {answer}")
-        print(f"  That is {seconds / peer_seconds:.1f}x pandas' time and {megabytes / peer_megabytes:.2f}x its memory.")
+            print(f"{turns} turns: {seconds:.1f} s and {megabytes:.0f} MB. {answer}")
+            print(
+                f"  Of pandas' time, {seconds / peer_seconds:.1f}x; of its memory, {megabytes / peer_megabytes:.2f}x."
+            )
 
 
 if __name__ == "__main__":

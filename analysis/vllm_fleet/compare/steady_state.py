@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -24,6 +24,11 @@ _TOKENS_COUNTED = {
     metrics.OUTPUT_THROUGHPUT: (False, True),
     metrics.INPUT_THROUGHPUT: (True, False),
     metrics.TOTAL_THROUGHPUT: (True, True),
+}
+_STATISTICS: dict[Metric, tuple[Latency, float | None]] = {
+    latency.of(name): (latency, percentile)
+    for latency in (TTFT, TPOT, E2EL)
+    for name, percentile in (("mean", None), ("median", 50), ("p95", 95), ("p99", 99))
 }
 
 
@@ -56,10 +61,9 @@ class Window:
             if counts_output and self.has_replies:
                 tokens += self._sum(self.requests.output_lens)
             return self.request_rate * tokens / len(self)
-        for latency in (TTFT, TPOT, E2EL):
-            if metric in (latency.median, latency.mean, latency.percentile(95), latency.percentile(99)):
-                percentile = {latency.median: 50, latency.percentile(95): 95, latency.percentile(99): 99}.get(metric)
-                return statistic(self.times[latency], percentile)
+        if metric in _STATISTICS:
+            latency, percentile = _STATISTICS[metric]
+            return statistic(self.times[latency], percentile)
         return None
 
     def _sum(self, column: Sequence[float]) -> float:
@@ -70,21 +74,24 @@ def steady_figure(run: Run, metric: Metric) -> float | None:
     """Returns a metric over the run's steady window, or the client's own figure if there is no such window."""
     own = run.metrics.get(metric)
     window = steady_window(run) if own else None
-    return (window and window.figure(metric)) or own
+    return (window.figure(metric) if window else None) or own
 
 
 def steady_window(run: Run) -> Window | None:
     """Returns None if all of the run counts: it is a burst, has one in flight, is too short or lost requests."""
-    requests = run.requests
-    if not (requests and requests.are_in_order and run.load.value) or run.lost_requests:
+    if not (run.requests and run.requests.are_in_order) or run.lost_requests:
         return None
-    if run.load.shape == "concurrency":
-        found = _of_closed_loop(requests, int(run.load.value))
-    elif _has_arrivals(run.load):
-        found = _of_arrivals(requests, run.load.value)
-    else:
-        return None
-    return Window(requests, *found, has_replies=metrics.OUTPUT_TOKENS in run.metrics) if found else None
+    return _window(run.requests, run.load, has_replies=metrics.OUTPUT_TOKENS in run.metrics)
+
+
+@lru_cache(maxsize=1024)  # A report asks for each of a run's metrics in turn.
+def _window(requests: Requests, load: Load, has_replies: bool) -> Window | None:
+    found = None
+    if load.value and load.shape == "concurrency":
+        found = _of_closed_loop(requests, int(load.value))
+    elif load.value and _has_arrivals(load):
+        found = _of_arrivals(requests, load.value)
+    return Window(requests, *found, has_replies=has_replies) if found else None
 
 
 def reply_times(run: Run) -> float | None:

@@ -16,6 +16,7 @@ MOST_REQUESTS = 2_000_000  # Of a longer log, the stretch around its peak is sim
 TURN_SECONDS = 30  # Between the turns of a conversation, if its log has no times.
 _POISSON_REQUESTS = 8000  # The same draw serves for every rate, so that more traffic never takes fewer hosts.
 _POISSON_REPLY_TIMES = 25
+_LONGEST_CONVERSATION = 200
 _SCALINGS = 6
 _AROUND_SECONDS = 3 * WINDOW_SECONDS
 _NEIGHBOURS = 24  # On either side. With fewer, copies would turn chance clusters into bursts.
@@ -125,9 +126,16 @@ class Demand:
         return rows[np.argsort(self._times[rows], kind="stable")]
 
     @cached_property
+    def _together(self) -> Counts:
+        """Equal for rows that are left out or moved together: those of a conversation that is not all of a service."""
+        conversations = self.traffic.conversations
+        is_long = np.bincount(conversations)[conversations] > _LONGEST_CONVERSATION
+        return np.where(is_long, np.arange(len(conversations), dtype=np.int32), conversations)
+
+    @cached_property
     def _luck(self) -> NDArray[np.float64]:
         """For each row a number below 1, which is the same for all of a conversation. A part of a log keeps the low."""
-        return np.random.default_rng(_LUCK).random(len(self.traffic))[self.traffic.conversations]
+        return np.random.default_rng(_LUCK).random(len(self.traffic))[self._together]
 
     def _overlaid(self, scale: float) -> Schedule:
         """Puts each copy of a request among that request's neighbours, so bursts grow and keep their length."""
@@ -139,9 +147,7 @@ class Demand:
         ranks = np.zeros(len(self.traffic))
         ranks[rows] = np.arange(len(rows))
         places, copies = self._copies(rows, scale)
-        _, conversations = np.unique(
-            self.traffic.conversations[places] + copies * len(self.traffic), return_inverse=True
-        )
+        _, conversations = np.unique(self._together[places] + copies * len(self.traffic), return_inverse=True)
         moves = np.random.default_rng(_MOVES).uniform(-1, 1, len(places))[conversations]  # Its turns move alike.
         last = len(rows) - 1
         moved = last - np.abs(last - np.abs(ranks[places] + moves * min(_NEIGHBOURS, last)))  # Mirrored at both ends.

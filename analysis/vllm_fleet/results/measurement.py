@@ -93,7 +93,7 @@ class MeasuredWorkload:
     kind: str = DEFAULT_KIND.name
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Requests:
     """The seconds and tokens of each request. A failed one has no output tokens; a reply that comes whole has one."""
 

@@ -8,6 +8,7 @@ from vllm_fleet.counting.demand_of_runs import LostTraffic
 from vllm_fleet.counting.estimate import Estimate, NotCounted, estimate_hosts
 from vllm_fleet.counting.replay_files import write_replays
 from vllm_fleet.plan.request_logs import stored_log
+from vllm_fleet.report.text.formatting import plural
 from vllm_fleet.report.text.host_counts import assumptions, cautions
 from vllm_fleet.results.measurement import Run
 from vllm_fleet.search.budget import Budget
@@ -87,7 +88,7 @@ class HostsSearch:
             seconds = sum(file.prompts / file.rate for file in files)
             if not self._budget.allows(whole_runs=len(files), more_seconds=seconds):
                 return self._answer(estimate, out_of_time=True)
-            self._say(f"replaying the share of one host among {hosts}, with {seconds / 60:.1f} minutes of arrivals")
+            self._say(f"trying {plural(hosts, 'host')}, by replaying {seconds / 60:.1f} minutes of one host's arrivals")
             done = self._measure(files, repeats=1)
             estimate = self._estimate(runs)
             replayed = [each for each in estimate.fleets if each.hosts == hosts and _keys(each.runs) & _keys(done.runs)]

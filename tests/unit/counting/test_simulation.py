@@ -124,6 +124,13 @@ def test_a_log_is_scaled_to_the_peak_that_was_asked_for_and_keeps_its_length(rat
     assert 6000 < times[-1] - times[0] <= 7200
 
 
+@pytest.mark.parametrize("share", [0.5, 1.5])
+def test_a_log_that_is_all_one_session_keeps_its_shape_when_it_is_scaled(share):
+    demand = demand_of([(*row, [], "default") for row in sorted(DAY)])
+    times = demand.at_peak(share * demand.logged_peak, near=()).schedule.times
+    assert np.median(times) == pytest.approx(np.median(demand.schedule.times), rel=0.05)
+
+
 def test_times_that_were_cut_to_the_minute_make_no_bursts():
     rows = [
         {"timestamp": 1_800_000_000 + 60 * (n // 60), "prompt_tokens": 9, "completion_tokens": 9} for n in range(600)

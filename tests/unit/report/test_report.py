@@ -83,7 +83,7 @@ def test_the_answer_comes_first(study):
 @pytest.mark.parametrize("page", ["report.md", "report.html"])
 def test_the_first_screen_has_all_that_an_order_needs_in_plain_words(study, page):
     first, *rest = re.split(r"^## |^<details>", (study[0] / page).read_text("utf-8"), flags=re.MULTILINE)
-    text = re.sub(r"<style>.*</style>|src=\"[^\"]*", "", first, flags=re.DOTALL)
+    text = re.sub(r"<style>.*</style>|src=\"[^\"]*|vllm-fleet capacity .*?--workload", "", first, flags=re.DOTALL)
     for words in (
         "Measured 1 January 2026. Which host carries 20 requests a second of tiny at the lowest cost",
         "the time to the first token under 3 s for 95% of requests",

@@ -29,7 +29,7 @@ from vllm_fleet.report.text.rankings import (
     within_slo,
 )
 from vllm_fleet.report.text.servers import server_words
-from vllm_fleet.report.text.workloads import load_words, slo_words, without_acronyms, workload_words
+from vllm_fleet.report.text.workloads import load_words, request_words, slo_words, without_acronyms, workload_words
 from vllm_fleet.results.native.tuning import Tuning
 from vllm_fleet.results.native.upgrade_runs import is_of_upgrade_check
 
@@ -210,7 +210,10 @@ def _question_words(each: GroupFindings, options: Options) -> str:
     else:
         asked = f"{which} runs {family} fastest"
     limits = f", keeping {slo_words(each.slo)}" if each.slo else ", however long a request waits"
-    return f"{asked}{limits}? The requests are {workload_words(each.group)}."
+    requests = (
+        request_words(each.group) if each.order else workload_words(each.group)
+    )  # A count has arrivals of its own.
+    return f"{asked}{limits}? The requests are {requests}."
 
 
 def _cost_and_speed(capacity: Capacity, each: GroupFindings, options: Options) -> str:

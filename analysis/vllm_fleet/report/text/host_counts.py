@@ -63,9 +63,9 @@ def _simulated(count: HostCount, estimate: Estimate) -> str:
     assert estimate.confirmation
     slower = f"if the server is {estimate.caution - 1:.0%} slower, as the noise of its runs allows"
     if estimate.confirmation.hosts < count.recommended:
-        return f"In a simulation it takes {count.recommended} to carry the worst windows {slower}."
+        return f"In a simulation it takes {count.recommended} to carry the load {slower}."
     fewer = f" As few as {count.needed} might do." if count.needed < count.recommended else ""
-    return f"A simulation carries the worst windows too, even {slower}.{fewer}"
+    return f"In a simulation they carry the load even {slower}.{fewer}"
 
 
 def room(count: HostCount, currency: str | None) -> str:

@@ -19,6 +19,10 @@ _PATTERNS = {
 
 def workload_words(group: Group) -> str:
     """Describes the requests, as in: random prompts of 128 tokens and replies of 64 tokens, sent all at once."""
+    return f"{request_words(group)}, {_PATTERNS.get(group.pattern, f'with the load given as {group.pattern}')}"
+
+
+def request_words(group: Group) -> str:
     parts = dict(group.workload.definition)
     dataset = parts.get("dataset")
     point = next(reversed(group.series[0].points.values()))
@@ -40,7 +44,7 @@ def workload_words(group: Group) -> str:
             words += f" and replies of about {_tokens(tokens, spread)}"
         else:
             words += f" and replies of {tokens:.0f} tokens"
-    return f"{words}, {_PATTERNS.get(group.pattern, f'with the load given as {group.pattern}')}"
+    return words
 
 
 def _tokens(mean: float, spread: Spread | None) -> str:
