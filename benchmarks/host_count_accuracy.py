@@ -27,6 +27,7 @@ from real_server import Server, plain_env, started, wait_until_ready
 from vllm_fleet.cli.demo_inventory import free_port
 from vllm_fleet.counting.estimate import Estimate, estimate_hosts
 from vllm_fleet.results.load import load_results
+from vllm_fleet.results.measurement import Run
 from vllm_fleet.study.slo import parse_slo
 
 SHRINK = 4  # Azure's lengths are for GPUs.
@@ -100,7 +101,7 @@ class Trial:
         self._capacity(rate=1, minutes=1)  # Only its first runs.
         rate = math.inf
         while True:
-            rate = min(0.9 * rate, 0.98 * self._highest_rate(Path(f"{self.study}-capacity"), cautious=True))
+            rate = min(0.9 * rate, 0.98 * self._highest_rate(self._of_capacity(), cautious=True))
             answer = self._capacity(rate, minutes=11)  # One round of replays.
             if answer["hosts_enough"] == 1:
                 self.confirmed.write_text(json.dumps(answer))
@@ -114,7 +115,7 @@ class Trial:
     def measure(self) -> None:
         """Sends the confirmed rate, and then makes long runs until they lie on both sides of the limit."""
         rate = json.loads(self.confirmed.read_text())["capacity"]
-        predicted = self._highest_rate(self.study, cautious=False)
+        predicted = self._highest_rate(self._closed_loops(), cautious=False)
         with self._bare_server() as server:
             self._send(server, rate, 5)
             self._keep(self._send(server, rate, FRESH_SECONDS), "confirmed")
@@ -132,38 +133,48 @@ class Trial:
         below = max((run for run in runs if run["rate"] < above["rate"]), key=lambda run: run["rate"])
         way = math.log(below["strain"]) / math.log(below["strain"] / above["strain"])
         measured = below["rate"] * (above["rate"] / below["rate"]) ** way
-        predicted = self._highest_rate(self.study, cautious=False)
+        predicted = self._highest_rate(self._closed_loops(), cautious=False)
         print(f"{self.name}: predicted {predicted:.3g}/s, measured {measured:.3g}/s, {predicted / measured - 1:+.0%}")
-        refitted = self._highest_rate(Path(f"{self.study}-capacity"), cautious=False)
+        refitted = self._highest_rate(self._of_capacity(), cautious=False)
         print(f"  from the runs and replays of `capacity`: {refitted:.3g}/s, {refitted / measured - 1:+.0%}")
         for run in runs:
             words = []
             for objective, ms in (
-                self._estimate(self.study, run["rate"]).search.worst_trial(1, 1).strain.observed_ms.items()
+                self._estimate(self._closed_loops(), run["rate"]).search.worst_trial(1, 1).strain.observed_ms.items()
             ):
                 seen = run[objective.latency.name]
                 words.append(f"{objective.latency.name} {ms:.0f} for {seen:.0f} ms, {ms / seen - 1:+.0%}")
             print(f"  {run['purpose']}, {run['rate']:.3g}/s for {run['seconds']} s: {'; '.join(words)}")
 
-    def _estimate(self, study: Path, rate: float) -> Estimate:
-        runs = [run for run in load_results([study]).runs if run.is_sound]
+    def _of_capacity(self) -> list[Run]:
+        return [run for run in load_results([Path(f"{self.study}-capacity")]).runs if run.is_sound]
+
+    def _closed_loops(self) -> list[Run]:
+        """Those of the study or, if that stage was left out, those with which `capacity` began."""
+        if self.study.exists():
+            return [run for run in load_results([self.study]).runs if run.is_sound]
+        return [run for run in self._of_capacity() if not run.replay]
+
+    def _estimate(self, runs: list[Run], rate: float) -> Estimate:
         replays = [run for run in runs if run.replay]
         return estimate_hosts([run for run in runs if not run.replay], replays, parse_slo(self.case.slo), rate)
 
-    def _highest_rate(self, study: Path, cautious: bool) -> float:
+    def _highest_rate(self, runs: list[Run], cautious: bool) -> float:
         """Searches up from a rate that is surely carried."""
         estimate = self._estimate(
-            study, 0.2 * max(record["figures"]["request_throughput"] for record in self._records())
+            runs, 0.2 * max(record["figures"]["request_throughput"] for record in self._records())
         )
         if not cautious:
             return estimate.search.highest_rate(1, 1)
         near = self._estimate(
-            study, 0.7 * estimate.search.highest_rate(1, estimate.caution)
+            runs, 0.7 * estimate.search.highest_rate(1, estimate.caution)
         )  # Luck depends on the rate.
         return near.search.highest_rate(1, near.caution)
 
     def _records(self) -> list[Any]:
-        return [json.loads(path.read_text()) for path in sorted(self.study.glob("*/runs/*/record.json"))]
+        return [
+            json.loads(path.read_text()) for path in (run.path.with_name("record.json") for run in self._closed_loops())
+        ]
 
     def _kept(self) -> list[Any]:
         return [json.loads(line) for line in self.long_runs.read_text().splitlines()]

@@ -157,11 +157,14 @@ def test_a_released_search_gives_its_answer_again_and_measures_nothing(release, 
     with restored(release, tmp_path) as (variables, _):
         (tmp_path / "root/state/active.json").unlink()
         answers = output_of(fleet(tmp_path, variables | search["variables"] | {"fleet_slices": 1}, *command))
+    assert_has_released_keys(command[0], answers)
+    if command[0] == "capacity":  # Its runs were mostly their opening volley, so it makes longer ones.
+        assert answers[0]["capacity"] == search["answer"][0]["capacity"]
+        return
     changed = differences(without_prose(search["answer"]), answers)
     may_differ = ("[0].inventory ", "[0].format_version ", "[0].confirmation.low ", "[0].confirmation.high ")
     assert [each for each in changed if not each.startswith(may_differ)] == []
     assert records_in(tmp_path / f"root/studies/default-{command[0]}/runs") == []
-    assert_has_released_keys(command[0], answers)
 
 
 @pytest.mark.host

@@ -58,7 +58,7 @@ def test_the_embedding_model_has_the_files_that_say_how_it_pools(runs):
 
 
 def test_the_prompts_are_in_no_report_and_no_file_that_every_account_can_read(lab, retrieval):
-    assert not [path for path in retrieval.glob("*.*") if "Zebedee" in path.read_text()]
+    assert not [path for path in retrieval.glob("*.*") if b"Zebedee" in path.read_bytes()]
     holders = lab["real"].run("grep", "-rl", "Zebedee", f"{ROOT}/files", f"{ROOT}/subsets").split()
     assert [lab["real"].path(name).stat().st_mode & 0o007 for name in holders] == [0, 0, 0]
 

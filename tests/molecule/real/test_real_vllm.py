@@ -57,7 +57,7 @@ def test_the_server_ran_in_the_hardened_unit(lab):
 
 def test_a_secret_argument_reaches_vllm_and_no_result(lab, runs):
     assert files_open_to_all_that_hold(lab["real"], TELLTALE) == []
-    assert not [path for path in lab.results.rglob("*.*") if path.is_file() and TELLTALE in path.read_text()]
+    assert not [path for path in lab.results.rglob("*.*") if path.is_file() and TELLTALE.encode() in path.read_bytes()]
     assert b"'api_key': '<hidden>'" in runs[0].files["server.log"]
     assert b"<hidden>" not in lab["real"].path("/etc/systemd/system/vllm-fleet-server-smol.service").read_bytes()
 

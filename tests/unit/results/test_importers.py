@@ -24,7 +24,7 @@ def test_encodings_and_line_ends_do_not_matter(tmp_path, encoding):
     clean = only_run(save(tmp_path / "r.json", document))
     clean.path.write_text(json.dumps(document, indent=1, ensure_ascii=False), encoding, newline="\r\n")
     saved = only_run(clean.path)
-    assert (run_row(saved), saved.requests) == (run_row(clean), clean.requests)
+    assert (run_row(saved), vars(saved.requests)) == (run_row(clean), vars(clean.requests))
 
 
 def test_appended_results_survive_a_line_that_was_cut_short(tmp_path):
