@@ -69,13 +69,14 @@ def arrivals_of(times: "array[float]", requests: int) -> Arrivals | None:
 
 def spread_out(times: np.ndarray) -> np.ndarray:
     """Returns the times of a log's rows, with none missing, and with no burst that only rounding made."""
-    is_known = ~np.isnan(times)
-    if np.nanmedian(times) >= _EARLIEST_DATE:
-        is_known &= times >= _EARLIEST_DATE
+    is_known = times >= _EARLIEST_DATE
+    if 2 * np.count_nonzero(is_known) < len(times):  # They are seconds from the log's start.
+        is_known = ~np.isnan(times)
+    some = times[np.flatnonzero(is_known)[:_CHUNK]]
+    step = _resolution(some) or int(not np.any(some % 1))
+    first, last = times.min(where=is_known, initial=np.inf), times.max(where=is_known, initial=0)
     chance = np.random.default_rng(0)
-    known = times[is_known]
-    step = _resolution(known) or int(not np.any(known[:_CHUNK] % 1))
-    times[~is_known] = chance.uniform(known.min(), known.max(), len(times) - len(known))
+    times[~is_known] = chance.uniform(first, last, np.count_nonzero(~is_known))
     if step:
         times += chance.uniform(0, step, len(times))
     return times

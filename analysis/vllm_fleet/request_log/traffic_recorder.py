@@ -13,8 +13,22 @@ from vllm_fleet.request_log.times import spread_out
 from vllm_fleet.request_log.traffic import NO_PARENT, Traffic
 
 _PIECE = 256  # Characters, which are about half of a block of vLLM's cache.
-_PIECES_REMEMBERED = 150_000  # And as many older ones. Those are more tokens than a host's cache holds.
+_KEYS_REMEMBERED = 100_000  # And as many older ones. So many pieces are more tokens than a host's cache holds.
 _MOST_TOKENS = 2**31 - 1
+
+
+class _Remembered:
+    """Which request first had each key, for the keys that were seen lately."""
+
+    def __init__(self) -> None:
+        self._recent: dict[int, int] = {}
+        self._older: dict[int, int] = {}
+
+    def first(self, key: int, number: int) -> int:
+        """Returns the number of the first request with this key, which is `number` if there was none."""
+        if len(self._recent) > _KEYS_REMEMBERED:
+            self._older, self._recent = self._recent, {}
+        return self._recent.setdefault(key, self._older.get(key, number))
 
 
 class TrafficRecorder:
@@ -23,12 +37,13 @@ class TrafficRecorder:
         self._prompts = array("i")
         self._replies = array("i")
         self._texts = array("i")
-        self._conversations = array("q")
+        self._conversations = array("i")
         self._parents = array("i")
         self._shared = array("i")
         # By the hash of a prompt up to the end of a piece, the request that first had it.
-        self._recent: dict[int, int] = {}
-        self._older: dict[int, int] = {}
+        self._owners = _Remembered()
+        # A conversation is named by its first request, because Python's hashes differ from one process to the next.
+        self._openers = _Remembered()
 
     def add(self, entry: Entry) -> None:
         request = entry.request
@@ -46,37 +61,32 @@ class TrafficRecorder:
         self._prompts.append(prompt)
         self._replies.append(min(entry.reply_tokens or 0, _MOST_TOKENS))
         self._texts.append(1 if isinstance(request, Request) else len(request.texts))
-        self._conversations.append(number if entry.conversation is None else entry.conversation)
+        self._conversations.append(
+            number if entry.conversation is None else self._openers.first(entry.conversation, number)
+        )
         self._parents.append(parent)
         self._shared.append(shared)
 
     def traffic(self, has_times: bool) -> Traffic:
-        # A conversation is named by its first request, because Python's hashes differ from one process to the next.
-        _, firsts, places = np.unique(self._conversations, return_index=True, return_inverse=True)
         return Traffic(
             times=spread_out(np.asarray(self._times)) if has_times else np.empty(0),
             prompts=np.asarray(self._prompts),
             replies=np.asarray(self._replies),
             texts=np.asarray(self._texts),
-            conversations=firsts.astype(np.int32)[places],
+            conversations=np.asarray(self._conversations),
             parents=np.asarray(self._parents),
             shared=np.asarray(self._shared),
         )
 
     def _enter(self, number: int, pieces: Sequence[str]) -> tuple[int, int]:
         """Remembers a prompt. Returns its parent, and how many of its first pieces were known."""
-        if len(self._recent) > _PIECES_REMEMBERED:
-            self._older, self._recent = self._recent, {}
         parent, known = NO_PARENT, 0
         key = 0
         for place, piece in enumerate(pieces):
             key = hash((key, piece))
-            owner = self._recent.get(key, self._older.get(key)) if place == known else None
-            if owner is None:
-                owner = number
-            else:
+            owner = self._owners.first(key, number)
+            if owner != number and place == known:
                 parent, known = owner, place + 1
-            self._recent[key] = owner
         return parent, known
 
 
