@@ -41,7 +41,7 @@ class Case:
     model: dict[str, str]
     workload: dict[str, Any]
     slo: str
-    replays: int = 2
+    replays: int = 3
 
 
 def cases(folder: Path) -> dict[str, Case]:
@@ -140,7 +140,7 @@ class Trial:
         for run in runs:
             words = []
             for objective, ms in (
-                self._estimate(self._closed_loops(), run["rate"]).search.worst_trial(1, 1).strain.observed_ms.items()
+                self._estimate(self._closed_loops(), run["rate"]).search.worst_trial(1, 1).slo_check.observed_ms.items()
             ):
                 seen = run[objective.latency.name]
                 words.append(f"{objective.latency.name} {ms:.0f} for {seen:.0f} ms, {ms / seen - 1:+.0%}")

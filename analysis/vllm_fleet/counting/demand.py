@@ -1,7 +1,7 @@
 """The requests that a fleet must carry: a log at its own times, that log scaled to a peak, or Poisson arrivals."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vllm_fleet.counting.prefix_cache import PromptTree
+from vllm_fleet.counting.schedule import WINDOW_SECONDS, Schedule, busiest
 from vllm_fleet.request_log.traffic import Counts, Traffic
 
-WINDOW_SECONDS = 300  # The SLO must hold in each. The peak is the rate in the busiest.
 MOST_REQUESTS = 2_000_000  # Of a longer log, the stretch around its peak is simulated.
 TURN_SECONDS = 30  # Between the turns of a conversation, if its log has no times.
 _POISSON_REQUESTS = 8000  # The same draw serves for every rate, so that more traffic never takes fewer hosts.
@@ -21,41 +21,6 @@ _SCALINGS = 6
 _AROUND_SECONDS = 3 * WINDOW_SECONDS
 _NEIGHBOURS = 24  # On either side. With fewer, copies would turn chance clusters into bursts.
 _LUCK, _MOVES, _ARRIVALS = 101, 102, 103  # Seeds. Draws from one seed would go together.
-
-
-@dataclass(frozen=True, eq=False)
-class Schedule:
-    """Requests in the order of their times, which are seconds from the start."""
-
-    traffic: Traffic
-    tree: PromptTree | None  # None if no two prompts begin alike.
-    times: NDArray[np.float64]
-    rows: NDArray[np.intp]  # Of `traffic`.
-    copies: NDArray[np.intp]
-
-    def __len__(self) -> int:
-        return len(self.times)
-
-    def __iter__(self) -> Iterator[tuple[float, int, int, int, int, int]]:
-        """Yields each request's time, row, copy, conversation, prompt and reply."""
-        named = self.traffic.conversations[self.rows] + self.copies * len(self.traffic)
-        columns = (self.rows, self.copies, named, self.prompts, self.replies)
-        rows, copies, conversations, prompts, replies = (np.ascontiguousarray(column).data for column in columns)
-        return zip(self.times.tolist(), rows, copies, conversations, prompts, replies, strict=True)
-
-    @cached_property
-    def prompts(self) -> Counts:
-        return self.traffic.prompts[self.rows]
-
-    @cached_property
-    def replies(self) -> Counts:
-        return self.traffic.replies[self.rows]
-
-    def between(self, start: float, end: float) -> "Schedule":
-        return self.only(slice(np.searchsorted(self.times, start), np.searchsorted(self.times, end, "right")))
-
-    def only(self, chosen: slice | NDArray[np.bool_]) -> "Schedule":
-        return replace(self, times=self.times[chosen], rows=self.rows[chosen], copies=self.copies[chosen])
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,10 +144,3 @@ class Demand:
         order = np.argsort(times, kind="stable")
         tree = PromptTree(self.traffic) if self.traffic.shared.any() else None
         return Schedule(self.traffic, tree, times[order], rows[order], copies[order])
-
-
-def busiest(times: NDArray[np.float64], span: float) -> tuple[float, float]:
-    """Returns when the busiest window of these ordered times begins, and its rate. A shorter log is one window."""
-    seconds = min(WINDOW_SECONDS, span)
-    within = np.searchsorted(times, times + seconds, "right") - np.arange(len(times))
-    return float(times[within.argmax()]), int(within.max()) / seconds

@@ -10,18 +10,16 @@ import numpy as np
 
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.common.hashing import digest
+from vllm_fleet.compare.ranking.eligibility import Remedy
 from vllm_fleet.contract.metrics import INPUT_TOKENS, OUTPUT_TOKENS, TEXTS
 from vllm_fleet.contract.request_log import traffic_file
 from vllm_fleet.counting.demand import Demand
+from vllm_fleet.counting.not_counted import NotCounted
 from vllm_fleet.counting.observations import requests_of
 from vllm_fleet.request_log.traffic import NO_PARENT, Counts, Traffic, read_traffic
 from vllm_fleet.results.measurement import Run
 
 _MOST_TOKENS = 2**30
-
-
-class LostTraffic(FleetError):
-    """The file with a log's times and lengths cannot be read. The message is a clause that says why."""
 
 
 def has_arrivals(run: Run) -> bool:
@@ -30,7 +28,7 @@ def has_arrivals(run: Run) -> bool:
 
 
 def demand_of(runs: Sequence[Run], target_rate: float | None) -> Demand:
-    """`runs` are one server's under one workload, and no replays. Raises LostTraffic."""
+    """Returns the demand behind one server's sound runs of one workload. Raises NotCounted."""
     example = runs[-1]
     sent = [requests for run in runs if (requests := requests_of(run))]
     prompts = np.concatenate([each.input_lens for each in sent]).astype(np.int32)
@@ -41,7 +39,7 @@ def demand_of(runs: Sequence[Run], target_rate: float | None) -> Demand:
         try:
             logged = _stored(example.path.resolve().parents[3] / name)  # STUDY/HOST/runs/ID/result.json
         except FleetError as error:
-            raise LostTraffic(str(error)) from None
+            raise NotCounted(str(error), Remedy.RUN) from None
         traffic = _in_own_tokens(logged, runs, replies)
     else:
         name = str(example.workload.definition)

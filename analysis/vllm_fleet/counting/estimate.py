@@ -6,16 +6,19 @@ from functools import cached_property
 
 import numpy as np
 
-from vllm_fleet.common.errors import FleetError
+from vllm_fleet.compare.ranking.eligibility import Remedy
 from vllm_fleet.compare.steady_state import WARM_UP
 from vllm_fleet.contract.metrics import E2EL, TTFT
 from vllm_fleet.contract.replay import Routing
-from vllm_fleet.counting.demand import WINDOW_SECONDS, Demand
+from vllm_fleet.counting.demand import Demand
 from vllm_fleet.counting.demand_of_runs import demand_of
 from vllm_fleet.counting.fit import Fit, fit_server
 from vllm_fleet.counting.fleet_search import MOST_HOSTS, FleetSearch, Trial
+from vllm_fleet.counting.not_counted import NotCounted
 from vllm_fleet.counting.observations import requests_of
 from vllm_fleet.counting.replays import ReplayedFleet, replayed_fleets
+from vllm_fleet.counting.safe_rate import safe_rate
+from vllm_fleet.counting.schedule import WINDOW_SECONDS
 from vllm_fleet.results.measurement import Run
 from vllm_fleet.study.slo import Objective, Slo
 
@@ -28,24 +31,18 @@ _LONGEST_WAIT_SECONDS = 30
 _NO_LENGTHS = "its runs do not say how long their requests were, or how long they took"
 
 
-class NotCounted(FleetError):
-    """The results lack what a count needs. The message is a clause that says what."""
-
-
 def estimate_hosts(runs: Sequence[Run], replays: Sequence[Run], slo: Slo, target_rate: float | None) -> "Estimate":
-    """`runs` are the sound ones of one server under one workload, and `replays` all that the server has.
-
-    Raises NotCounted or LostTraffic.
-    """
-    if not any(map(requests_of, runs)):
-        raise NotCounted(_NO_LENGTHS)
-    demand = demand_of(runs, target_rate)
+    """Fits a server to its runs of one workload, failed ones included, and simulates its fleet. Raises NotCounted."""
+    sound = [run for run in runs if run.is_sound]
+    if not any(map(requests_of, sound)):
+        raise NotCounted(_NO_LENGTHS, Remedy.REQUEST_TIMES)
+    demand = demand_of(sound, target_rate)
     slo = _keeping_up(slo, demand)
     fleets = replayed_fleets(replays, demand.name, slo)
-    fit = fit_server([*runs, *(run for fleet in fleets for run in fleet.runs if run.is_sound)])
+    fit = fit_server([*sound, *(run for fleet in fleets for run in fleet.runs if run.is_sound)])
     if not fit:
-        raise NotCounted(_NO_LENGTHS)
-    return Estimate(fit, demand, slo, fleets)
+        raise NotCounted(_NO_LENGTHS, Remedy.REQUEST_TIMES)
+    return Estimate(fit, demand, slo, fleets, safe_rate(runs, float(demand.traffic.texts.mean())))
 
 
 def _keeping_up(slo: Slo, demand: Demand) -> Slo:
@@ -57,15 +54,17 @@ def _keeping_up(slo: Slo, demand: Demand) -> Slo:
 
 
 class Estimate:
-    def __init__(self, fit: Fit, demand: Demand, slo: Slo, fleets: list[ReplayedFleet]) -> None:
+    def __init__(self, fit: Fit, demand: Demand, slo: Slo, fleets: list[ReplayedFleet], safe_rate: float) -> None:
         self.fit = fit
         self.demand = demand
         self.slo = slo
-        self.fleets = [each for each in fleets if math.isclose(each.peak_rate, demand.peak_rate, rel_tol=1e-6)]
-        self.search = FleetSearch(fit.model, demand, slo, "least connections")
+        of_this_peak = [each for each in fleets if math.isclose(each.peak_rate, demand.peak_rate, rel_tol=1e-6)]
+        self.fleets = [each for each in of_this_peak if not each.is_too_short]
+        self.has_too_short_replays = len(self.fleets) < len(of_this_peak)
+        self.search = FleetSearch(fit.model, demand, slo, "least connections", safe_rate)
         self.simulated = self.simulated_without_keeping = self.search.hosts_for_whole_log()
         if self._has_conversations_to_keep and self.simulated != 1:
-            keeping = FleetSearch(fit.model, demand, slo, "conversations")
+            keeping = FleetSearch(fit.model, demand, slo, "conversations", safe_rate)
             hosts = keeping.hosts_for_whole_log()
             if hosts and self._is_worth_keeping(hosts):
                 self.search, self.simulated = keeping, hosts
@@ -82,24 +81,30 @@ class Estimate:
     @property
     def caution(self) -> float:
         """The factor by which a confirmed fleet may be slower: for the server's noise, and for the luck of arrivals."""
+        margin = self.fit.margin(self.simulated or 1)
         if self.demand.has_times:
-            return self.fit.margin
+            return margin
         in_a_window = max(self.demand.peak_rate * WINDOW_SECONDS, _LEAST_IN_A_WINDOW)
-        return math.exp(math.hypot(math.log(self.fit.margin), _UNLUCKY / math.sqrt(in_a_window)))
+        return math.exp(math.hypot(math.log(margin), _UNLUCKY / math.sqrt(in_a_window)))
 
     @cached_property
     def most(self) -> int | None:
         """The number if the server is as slow as its runs allow. None if even idle hosts would then miss the SLO."""
         return self.simulated and self.search.hosts_for_hard_windows(self.caution, least=self.simulated)
 
-    def fewest(self, margin: float) -> int | None:
+    def needed_if_faster(self, factor: float) -> int | None:
         """The number if the server is faster by this factor."""
-        hosts = self.search.hosts_for_hard_windows(1 / margin)
+        hosts = self.search.hosts_for_hard_windows(1 / factor)
         return min(hosts, self.needed) if hosts and self.needed else hosts
 
     @property
     def most_that_missed(self) -> int:
-        return max((each.hosts for each in self._routed_alike if not each.meets), default=0)
+        return self.largest_miss.hosts if self.largest_miss else 0
+
+    @property
+    def largest_miss(self) -> ReplayedFleet | None:
+        """The largest fleet whose replays missed the SLO. That stands, or trying again would end in a lucky pass."""
+        return next((each for each in reversed(self._routed_alike) if not each.meets), None)
 
     @cached_property
     def confirmation(self) -> ReplayedFleet | None:
@@ -141,7 +146,7 @@ class Estimate:
             return f"it would take over {MOST_HOSTS:,} hosts, so check the rate, or count one part of the fleet"
         trial = self.at_the_peak
         missed = []
-        for objective, value in trial.strain.observed_ms.items():
+        for objective, value in trial.slo_check.observed_ms.items():
             if not objective.allows(value):
                 missed.append(f"a {objective.latency.of(objective.statistic).label} of about {value:,.0f} ms")
         return f"even idle hosts would have {' and '.join(missed)} in the worst window"

@@ -34,9 +34,17 @@ _LEAST_REACH = 8
 @dataclass(frozen=True)
 class Fit:
     model: ServerModel
-    margin: float  # The factor by which the server may be slower or faster than the model, at 95% on either side.
+    noise: float  # The standard deviation of the log of a start's speed.
     starts: int  # Of the server, on which it rests.
     most_in_flight: float  # In any run, on average.
+
+    def margin(self, hosts: float = math.inf) -> float:
+        """Returns the factor by which so many hosts may be slower or faster than the model, at 95% on either side.
+
+        It is a prediction interval: each host is one more start, and only many of them average out.
+        """
+        t = stdtrit(_freedom(self.starts), _CONFIDENCE)
+        return math.exp(t * self.noise * math.sqrt(1 / self.starts + 1 / hosts))
 
 
 def fit_server(runs: Sequence[Run]) -> Fit | None:
@@ -54,16 +62,19 @@ def fit_server(runs: Sequence[Run]) -> Fit | None:
     by_start = group_by(zip(observations, logs[len(_USUAL) :], strict=True), lambda pair: pair[0].run.sample)
     slowness = [statistics.fmean(log for _, log in pairs) for pairs in by_start.values()]
     centre = statistics.fmean(slowness)
-    freedom = _WEIGHT_OF_USUAL + len(slowness) - 1
-    variance = (_WEIGHT_OF_USUAL * _USUAL_NOISE**2 + sum((each - centre) ** 2 for each in slowness)) / freedom
+    squares = _WEIGHT_OF_USUAL * _USUAL_NOISE**2 + sum((each - centre) ** 2 for each in slowness)
     model = problem.model(logs).slowed(math.exp(centre))
     most_in_flight = max(each.in_flight for each in observations)
     return Fit(
         replace(model, known_batch=max(_REACH * most_in_flight / model.limits.copies, _LEAST_REACH)),
-        margin=math.exp(stdtrit(freedom, _CONFIDENCE) * math.sqrt(variance / len(slowness))),
+        noise=math.sqrt(squares / _freedom(len(slowness))),
         starts=len(slowness),
         most_in_flight=most_in_flight,
     )
+
+
+def _freedom(starts: int) -> int:
+    return _WEIGHT_OF_USUAL + starts - 1
 
 
 class _Problem:

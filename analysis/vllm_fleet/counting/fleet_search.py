@@ -11,10 +11,11 @@ import numpy as np
 
 from vllm_fleet.compare.steady_state import WARM_UP
 from vllm_fleet.contract.replay import Routing
-from vllm_fleet.counting.demand import WINDOW_SECONDS, Demand, Schedule
+from vllm_fleet.counting.demand import Demand
 from vllm_fleet.counting.engine import ServerModel
+from vllm_fleet.counting.schedule import WINDOW_SECONDS, Schedule
 from vllm_fleet.counting.simulation import Outcome, simulate
-from vllm_fleet.counting.windows import Span, Strain, strain_of, windows, worst_window
+from vllm_fleet.counting.slo_windows import SloCheck, Span, check_slo, windows, worst_window
 from vllm_fleet.study.slo import Slo
 
 MOST_HOSTS = 2000
@@ -36,22 +37,27 @@ class Trial:
     schedule: Schedule
     outcome: Outcome
     window: Span
-    strain: Strain
+    slo_check: SloCheck
 
 
 class FleetSearch:
-    def __init__(self, model: ServerModel, demand: Demand, slo: Slo, routing: Routing) -> None:
+    def __init__(
+        self, model: ServerModel, demand: Demand, slo: Slo, routing: Routing, safe_rate: float = math.inf
+    ) -> None:
+        """No host is given more than `safe_rate` of the peak, whatever the model says."""
         self.model = model
         self.demand = demand
         self.slo = slo
         self.routing: Routing = routing
+        self.safe_rate = safe_rate
+        self._least = max(math.ceil(demand.peak_rate / safe_rate), 1)
         self.idle_hosts = 1  # So many that each request is alone, once a search has gone that far.
         heaviest, self._guess = self._heaviest(demand.schedule)
         self._hard = [heaviest] if demand.has_times and len(demand.schedule) > _FEW_REQUESTS else [_ALL_OF_IT]
 
     def hosts_for_whole_log(self) -> int | None:
         """Returns None if even idle hosts miss the SLO, or it takes too many."""
-        if self._guess > MOST_HOSTS:
+        if max(self._guess, self._least) > MOST_HOSTS:
             self.idle_hosts = MOST_HOSTS
             return None
         least = 1
@@ -62,19 +68,20 @@ class FleetSearch:
             whole = self._trial(self.model, self.demand.schedule, hosts, _ALL_OF_IT)
             if whole.window not in self._hard:
                 self._hard.append(whole.window)
-            if whole.strain.meets:
+            if whole.slo_check.meets:
                 return hosts
             least = hosts + 1
         return self.hosts_for_hard_windows(least=least)
 
     def hosts_for_hard_windows(self, slowness: float = 1, least: int = 1) -> int | None:
         """Gallops from a guess until the answer is enclosed, and then bisects."""
+        least = max(least, self._least)
         too_few, enough = least - 1, None
         hosts = min(max(round(self._guess * slowness), least), MOST_HOSTS)
         stride = 1.04
         while enough is None or enough > max(too_few + 1, too_few * _HOSTS_RESOLUTION):
             trial = self.worst_trial(hosts, slowness)
-            if trial.strain.meets:
+            if trial.slo_check.meets:
                 enough = hosts
             elif enough is None and hosts >= min(trial.outcome.most_in_flight, MOST_HOSTS):
                 self.idle_hosts = hosts
@@ -98,12 +105,12 @@ class FleetSearch:
         stride = max(hosts / (self._guess * slowness), _RATE_RESOLUTION)
         while too_much is None or too_much > carried * _RATE_RESOLUTION:
             rate = carried * stride if too_much is None else math.sqrt(carried * too_much)
-            if self.worst_trial(hosts, slowness, self.demand.at_peak(rate, near=self._hard)).strain.meets:
+            if self.worst_trial(hosts, slowness, self.demand.at_peak(rate, near=self._hard)).slo_check.meets:
                 carried = rate
             else:
                 too_much = rate
             stride = min(stride**2, 3)
-        return carried
+        return min(carried, hosts * self.safe_rate)
 
     def worst_trial(self, hosts: int, slowness: float, grown: Demand | None = None) -> Trial:
         """Returns the trial of a hard window that misses the SLO, or else of the one that comes nearest to that."""
@@ -114,9 +121,9 @@ class FleetSearch:
         trials = []
         for span in spans:
             trials.append(self.trial(hosts, slowness, span, schedule))
-            if not trials[-1].strain.meets:
+            if not trials[-1].slo_check.meets:
                 break
-        return max(trials, key=lambda each: each.strain.share)
+        return max(trials, key=lambda each: each.slo_check.share)
 
     def trial(self, hosts: int, slowness: float, span: Span, schedule: Schedule) -> Trial:
         """Simulates a span, with enough before it to fill the queues and the caches, and enough after it."""
@@ -135,7 +142,7 @@ class FleetSearch:
         # Poisson arrivals have no peak, and their worst window would only be the luck of this draw.
         first = round(len(schedule) * _POISSON_WARM_UP)
         settled = (float(schedule.times[first]), float(schedule.times[-1]))
-        return Trial(schedule, outcome, settled, strain_of(times, self.slo, slice(first, None)))
+        return Trial(schedule, outcome, settled, check_slo(times, self.slo, slice(first, None)))
 
     def _heaviest(self, schedule: Schedule) -> tuple[Span, float]:
         """Returns the window with the most work a second, and about how many hosts that keeps busy."""

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 from vllm_fleet.compare.confidence_intervals import mean_interval
 from vllm_fleet.compare.slo.capacity import Capacity
@@ -43,16 +44,21 @@ class HostCount:
     def margin(self) -> float | None:
         """The factor by which the server may be faster than it was found to be, or None if its noise is unknown."""
         if self.estimate:
-            return self.estimate.fit.margin
+            return self.estimate.fit.margin()
         assert self.capacity.point
         interval = mean_interval(self.capacity.point.samples(REQUEST_THROUGHPUT), alpha=0.05)
         return math.sqrt(interval[1] / interval[0]) if interval else None
 
-    def fewest(self, faster_by: float) -> int:
+    @cached_property
+    def fewest(self) -> int:
+        """The hosts that it would take if the server were as fast as the noise of its runs allows."""
+        return self.needed_if_faster(self.margin or 1)
+
+    def needed_if_faster(self, factor: float) -> int:
         """The hosts that it would take if the server were faster by this factor."""
         if self.estimate:
-            return self.estimate.fewest(faster_by) or self.needed
-        return hosts_at((self.capacity.rate(REQUEST_THROUGHPUT) or 0) * faster_by, self.peak_rate)
+            return self.estimate.needed_if_faster(factor) or self.needed
+        return hosts_at((self.capacity.rate(REQUEST_THROUGHPUT) or 0) * factor, self.peak_rate)
 
 
 def hosts_at(served_rate: float, target_rate: float) -> int:

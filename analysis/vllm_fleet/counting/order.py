@@ -45,7 +45,7 @@ def choose_order(
     uncounted: Mapping[Capacity, Uncounted],
     ranking: Ranking | None,
 ) -> Order | None:
-    """`ranking` is that of the same servers by their best loads. Returns None if no server has a number."""
+    """Ranks the servers by their hosts, or returns None if none has a number. `ranking` is by their best loads."""
     counted = [each for each in servers.eligible if each in counts]
     by_cost = any(each.price for each in counted)
 
@@ -61,8 +61,9 @@ def choose_order(
             slowest[one] = counts[one]
     if not slowest:
         return None
-    # At equal cost, a confirmed one is first, and then the one with the most to spare.
-    best, *others = sorted(slowest.values(), key=lambda each: (cost(each.capacity, each.recommended), _ease(each)))
+    best, *others = sorted(
+        slowest.values(), key=lambda each: (cost(each.capacity, each.recommended), _tie_breaker(each))
+    )
 
     doubts = list(servers.absent)
     if ranking:
@@ -83,7 +84,8 @@ def choose_order(
     return Order(best, same_work, list(dict.fromkeys(doubts)), _unconfirmed(best))
 
 
-def _ease(count: HostCount) -> tuple[bool, float]:
+def _tie_breaker(count: HostCount) -> tuple[bool, float]:
+    """A key that puts a confirmed number first, and then the one with the most to spare for its price."""
     return not count.enough, -(count.highest_rate or 0) / count.recommended / (count.capacity.price or 1)
 
 
@@ -98,7 +100,7 @@ def _doubts_about(best: HostCount, other: HostCount, hosts_to_win: float) -> Ite
         return
     if not other.estimate:  # Without a model, nothing is known of the loads that were not tried.
         room = theirs.upper_bound_beside(ours) / theirs.best_speed
-        if theirs.carries_every_rate or other.fewest(room) < hosts_to_win <= other.needed:
+        if theirs.carries_every_rate or other.needed_if_faster(room) < hosts_to_win <= other.needed:
             yield untried_load_reason(theirs, ours)
             return
     if best.margin is None or other.margin is None:
@@ -106,9 +108,9 @@ def _doubts_about(best: HostCount, other: HostCount, hosts_to_win: float) -> Ite
         return
     apart = margin_between(ours.series, theirs.series)
     faster_by = math.exp(math.hypot(math.log(best.margin), math.log(other.margin), math.log1p(apart)))
-    if other.fewest(faster_by) >= hosts_to_win:
+    if other.needed_if_faster(faster_by) >= hosts_to_win:
         return
-    if apart and other.fewest(1 + apart) < hosts_to_win:
+    if apart and other.needed_if_faster(1 + apart) < hosts_to_win:
         yield UndecidedReason(f"{name} would need less on a machine or a day that is {apart:.0%} faster", Remedy.NONE)
     else:
         yield too_noisy(f"the noise is too large to tell {ours.series.name} from {name}", [ours, theirs])

@@ -5,8 +5,8 @@ from collections import OrderedDict
 
 import numpy as np
 
-from vllm_fleet.contract.replay import CACHE_BLOCK
 from vllm_fleet.request_log.traffic import NO_PARENT, Traffic
+from vllm_fleet.upstream.cpu_defaults import BLOCK_TOKENS
 
 Part = tuple[int, int, int]
 """A stretch of a prompt: a key for the request that brought it, and where it begins and ends."""
@@ -61,4 +61,4 @@ class PrefixCache:
         while self._free < 0:
             self._free += held.popitem(last=False)[1][1]
         # Only whole blocks hit, and the last token is always read.
-        return min(cached, parts[0][2] - 1) // CACHE_BLOCK * CACHE_BLOCK
+        return min(cached, parts[0][2] - 1) // BLOCK_TOKENS * BLOCK_TOKENS

@@ -1,10 +1,10 @@
-"""Cuts one host's share out of a simulated fleet's worst window, as a file for vLLM's client. It has no user's text."""
+"""Writes hosts' shares of a simulated fleet's worst window as files for vLLM's client. They have no user's text."""
 
 import hashlib
 import json
 import math
 import random
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,28 +13,21 @@ from vllm_fleet.common.files import write_atomically
 from vllm_fleet.compare.slo.attainment import requests_needed
 from vllm_fleet.compare.steady_state import MEASURED, WARM_UP
 from vllm_fleet.contract.model_tasks import ModelTask
-from vllm_fleet.contract.replay import CACHE_BLOCK, Replay
+from vllm_fleet.contract.replay import Replay
 from vllm_fleet.counting.fleet_search import FleetSearch, Trial
-from vllm_fleet.counting.prefix_cache import PrefixCache
-from vllm_fleet.counting.windows import Span
+from vllm_fleet.counting.host_share import MadeUpRequest, share_of
+from vllm_fleet.counting.slo_windows import Span
 from vllm_fleet.kinds.online import TEMPLATE_TOKENS
 from vllm_fleet.prompts.made_up_text import WORDS
 from vllm_fleet.study.workloads import ReplayFile
+from vllm_fleet.upstream.cpu_defaults import BLOCK_TOKENS
 
-_LONGEST_IDLE_SECONDS = 2
 _BURSTINESS = (0.05, 100)  # The least and the most.
 _LONG_ENOUGH_SECONDS = 600
+_LEAST_POISSON_REQUESTS = 10
+_ROOM_FOR_CHANCE = 1.5  # A stretch of Poisson arrivals may have fewer than its length promises.
 _QUERY_WORDS = 4
 _SPECIAL_TOKENS = {ModelTask.EMBED: 2, ModelTask.RERANK: 3 + _QUERY_WORDS}
-
-
-@dataclass(frozen=True)
-class _Request:
-    time: float
-    prompt: int
-    reply: int
-    texts: int
-    blocks: list[int]  # Equal where prompts are.
 
 
 def write_replays(
@@ -42,13 +35,15 @@ def write_replays(
 ) -> list[ReplayFile]:
     """Writes the shares of as many hosts, or of the same ones again if the fleet has fewer."""
     worst = search.worst_trial(hosts, slowness=1)
+    least_requests = math.ceil(requests_needed(search.slo.highest_percentile) / shares)
     files = []
     for share in range(shares):
         trial, span = worst, worst.window
         if not search.demand.has_times:
-            span = _fresh_span(search, worst, hosts, share, shares, least_seconds)
+            arrivals = _ROOM_FOR_CHANCE * max(least_requests, _LEAST_POISSON_REQUESTS) * hosts
+            span = _fresh_span(worst, share, shares, max(least_seconds, arrivals / search.demand.peak_rate))
             trial = search.trial(hosts, 1, span, search.demand.schedule)
-        requests, judged = _shares_in_turn(search, trial, span, _hosts_for(trial, span, share, shares))
+        requests, judged = _shares_in_turn(search, trial, span, _hosts_for(trial, span, share, shares), least_requests)
         rows = _timed_rows(requests) if task is ModelTask.GENERATE else _text_rows(requests, task, share)
         content = "".join(json.dumps(row) + "\n" for row in rows).encode()
         sha256 = hashlib.sha256(content).hexdigest()
@@ -76,13 +71,12 @@ def write_replays(
     return files
 
 
-def _fresh_span(search: FleetSearch, worst: Trial, hosts: int, share: int, shares: int, least_seconds: float) -> Span:
+def _fresh_span(worst: Trial, share: int, shares: int, least_seconds: float) -> Span:
     """Poisson arrivals have no worst window, so each share gets another stretch, which is as short as will tell."""
     reply_seconds = float(worst.outcome.latencies.mean())
-    for_the_percentile = requests_needed(search.slo.highest_percentile) / shares * hosts / search.demand.peak_rate
-    last = float(search.demand.schedule.times[-1])
+    last = float(worst.schedule.times[-1])
     warm_up = min(WARM_UP * reply_seconds, last / 4)
-    seconds = min(max(least_seconds, MEASURED * reply_seconds, for_the_percentile), last - warm_up)
+    seconds = min(max(least_seconds, MEASURED * reply_seconds), last - warm_up)
     start = warm_up + (last - warm_up - seconds) * share / shares
     return start, start + seconds
 
@@ -95,67 +89,36 @@ def _hosts_for(trial: Trial, span: Span, share: int, shares: int) -> list[int]:
 
 
 def _shares_in_turn(
-    search: FleetSearch, trial: Trial, span: Span, hosts: list[int]
-) -> tuple[list[_Request], list[list[int]]]:
-    """Returns the first host's requests, and the next ones' after them while they are too few for the percentile."""
-    requests: list[_Request] = []
+    search: FleetSearch, trial: Trial, span: Span, hosts: list[int], least_requests: int
+) -> tuple[list[MadeUpRequest], list[list[int]]]:
+    """Returns the first host's requests, and the next ones' after them while they are too few for the percentile.
+
+    For `least_requests`, it goes on however long that takes, and begins again with the first host.
+    """
+    requests: list[MadeUpRequest] = []
     judged = []
-    start = 0.0
-    for host in hosts:
-        own, first, end = _share_of(search, trial, span, host)
-        judged.append([len(requests) + first, len(requests) + end])
-        requests += [replace(each, time=each.time + start) for each in own]
-        start = requests[-1].time + 1.5 * float(trial.outcome.latencies[trial.outcome.hosts == host].max())
-        if (
-            sum(end - first for first, end in judged) >= requests_needed(search.slo.highest_percentile)
-            or start > _LONG_ENOUGH_SECONDS
-        ):
+    count = 0
+    seconds = 0.0
+    for turn in range(max(len(hosts), least_requests)):
+        share = share_of(search.model, trial, span, hosts[turn % len(hosts)], seed=turn)
+        judged.append([len(requests) + share.first, len(requests) + share.end])
+        requests += [replace(each, time=each.time + seconds) for each in share.requests]
+        count += share.end - share.first
+        seconds += share.seconds
+        is_long = turn + 1 >= len(hosts) or seconds > _LONG_ENOUGH_SECONDS
+        if count >= requests_needed(search.slo.highest_percentile) or (is_long and count >= least_requests):
             break
     return requests, judged
 
 
-def _share_of(search: FleetSearch, trial: Trial, span: Span, host: int) -> tuple[list[_Request], int, int]:
-    """Returns a host's requests, and the places of the first in the span and of the first after it."""
-    times, outcome = trial.schedule.times, trial.outcome
-    reply_seconds = float(outcome.latencies.mean())
-    chosen = (outcome.hosts == host) & (times >= span[0] - WARM_UP * reply_seconds) & (times <= span[1] + reply_seconds)
-    own = trial.schedule.only(chosen)
-    cache = PrefixCache(None)
-    names: dict[tuple[int, int], int] = {}
-    primers: list[_Request] = []
-    requests: list[_Request] = []
-    priming_seconds = 0.0
-    skipped = idle_from = float(own.times[0])
-    simulated = zip(outcome.cached[chosen].tolist(), outcome.latencies[chosen].tolist(), strict=True)
-    for (time, row, copy, _, prompt, reply), (cached, latency) in zip(own, simulated, strict=True):
-        parts = own.tree.parts(row, copy, prompt) if own.tree else [(len(requests), 0, prompt)]
-        blocks = []
-        for block in range(math.ceil(prompt / CACHE_BLOCK)):
-            last_token = min((block + 1) * CACHE_BLOCK, prompt) - 1
-            owner = next(key for key, start, _ in parts if start <= last_token)
-            # What the simulated host had dropped gets a new name, or the replay would find it in the cache.
-            if last_token >= cached or (owner, block) not in names:
-                names[owner, block] = random.Random(f"{host} {len(requests)} {block}").getrandbits(48)
-            blocks.append(names[owner, block])
-        if missing := max(cached - cache.use(parts, 0), 0):  # The host had these from before the replay begins.
-            primers.append(_Request(priming_seconds, cached, 1, 1, blocks[: cached // CACHE_BLOCK]))
-            priming_seconds += 1.5 * search.model.seconds_alone(cached, cached - missing)
-        skipped += max(time - idle_from - max(_LONGEST_IDLE_SECONDS, reply_seconds), 0)
-        idle_from = max(idle_from, time + latency)
-        requests.append(_Request(time - skipped, prompt, reply, int(own.traffic.texts[row]), blocks))
-    first = len(primers) + int(np.searchsorted(own.times, span[0]))
-    end = len(primers) + int(np.searchsorted(own.times, span[1], "right"))
-    return primers + [replace(each, time=each.time + priming_seconds) for each in requests], first, end
-
-
-def _reusable_tokens(requests: list[_Request], task: ModelTask) -> int:
+def _reusable_tokens(requests: list[MadeUpRequest], task: ModelTask) -> int:
     if task is not ModelTask.GENERATE:
         return sum(min(TEMPLATE_TOKENS * each.texts, each.prompt) for each in requests)
     blocks = [block for each in requests for block in each.blocks]
-    return (len(blocks) - len(set(blocks))) * CACHE_BLOCK
+    return (len(blocks) - len(set(blocks))) * BLOCK_TOKENS
 
 
-def _timed_rows(requests: list[_Request]) -> list[dict[str, object]]:
+def _timed_rows(requests: list[MadeUpRequest]) -> list[dict[str, object]]:
     return [
         {
             "timestamp": round(each.time, 3),
@@ -167,7 +130,7 @@ def _timed_rows(requests: list[_Request]) -> list[dict[str, object]]:
     ]
 
 
-def _text_rows(requests: list[_Request], task: ModelTask, seed: int) -> list[dict[str, object]]:
+def _text_rows(requests: list[MadeUpRequest], task: ModelTask, seed: int) -> list[dict[str, object]]:
     """Returns texts of common words, each of which is one token."""
     chance = random.Random(seed)
     rows: list[dict[str, object]] = []

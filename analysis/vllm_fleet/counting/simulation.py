@@ -8,11 +8,11 @@ from heapq import heappop, heappush
 import numpy as np
 from numpy.typing import NDArray
 
-from vllm_fleet.compare.steady_state import Milliseconds, times_of
+from vllm_fleet.compare.request_times import Milliseconds, times_of
 from vllm_fleet.contract.replay import Routing
-from vllm_fleet.counting.demand import Schedule
 from vllm_fleet.counting.engine import Engine, Job, ServerModel
 from vllm_fleet.counting.prefix_cache import PrefixCache
+from vllm_fleet.counting.schedule import Schedule
 
 _Floats = NDArray[np.float64]
 

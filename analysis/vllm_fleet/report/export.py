@@ -20,8 +20,8 @@ from vllm_fleet.compare.slo.attainment import Attainment
 from vllm_fleet.compare.slo.capacity import Capacity
 from vllm_fleet.compare.verdict.judge import Judgement
 from vllm_fleet.contract import metrics
+from vllm_fleet.contract.counted_fleet import CountedFleet
 from vllm_fleet.contract.formats import FORMAT_VERSION, REPORT_FORMAT
-from vllm_fleet.contract.replay import CountedFleet
 from vllm_fleet.counting.host_count import HostCount
 from vllm_fleet.kinds import DEFAULT_KIND
 from vllm_fleet.kinds.base import WorkloadKind
@@ -192,9 +192,9 @@ def _fleet(count: HostCount | None) -> CountedFleet | None:
         "peak_rate": count.peak_rate,
         "highest_rate": count.highest_rate,
         "texts_a_request": float(estimate.demand.traffic.texts.mean()),
-        "worst_window_ms": {str(limit): value for limit, value in estimate.at_the_peak.strain.observed_ms.items()},
+        "worst_window_ms": {str(limit): value for limit, value in estimate.at_the_peak.slo_check.observed_ms.items()},
         "step_seconds": estimate.fit.model.costs._asdict(),
-        "margin": estimate.fit.margin - 1,
+        "margin": estimate.caution - 1,
         "replays": [{"hosts": each.hosts, "meets": each.meets} for each in estimate.fleets],
     }
 
@@ -274,7 +274,7 @@ def _capacity(capacity: Capacity, count: HostCount | None) -> _Json:
         "cost_per_million_output_tokens": capacity.cost_per_million(metrics.OUTPUT_THROUGHPUT),
         "cost_per_million_input_tokens": capacity.cost_per_million(metrics.INPUT_THROUGHPUT),
         "hosts_needed": count and count.needed,
-        "hosts_fewest": count and count.fewest(count.margin or 1),
+        "hosts_fewest": count and count.fewest,
         "hosts_enough": count and count.enough,
         "fleet": _fleet(count),
         "points": [_attainment(each) for each in capacity.attainments],

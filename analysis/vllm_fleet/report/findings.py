@@ -18,8 +18,8 @@ from vllm_fleet.compare.slo.capacity import Capacity
 from vllm_fleet.compare.verdict.judge import Judgement
 from vllm_fleet.compare.verdict.upgrades import UpgradeJudge
 from vllm_fleet.contract.run_record import Status
-from vllm_fleet.counting.counter import HostCounter
 from vllm_fleet.counting.host_count import HostCount
+from vllm_fleet.counting.host_counter import HostCounter
 from vllm_fleet.counting.order import Order, Uncounted, choose_order
 from vllm_fleet.report.options import Options
 from vllm_fleet.report.page import Link

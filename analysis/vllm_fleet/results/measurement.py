@@ -14,6 +14,7 @@ from vllm_fleet.contract.speed_estimates import Ceiling
 from vllm_fleet.kinds import DEFAULT_KIND
 from vllm_fleet.kinds.base import CheckKind, Figures, Kind, WorkloadKind
 from vllm_fleet.results.quality.generation import AnyScores
+from vllm_fleet.upstream.cpu_defaults import STEP_REQUESTS, STEP_TOKENS
 
 OUR_TOOL = "vllm-fleet"
 _SAME_MEMORY = 0.1  # Kernels keep different amounts for themselves.
@@ -111,8 +112,8 @@ class ServerLimits:
     """What bounds the work of one copy of a model. Where they are unknown, these are vLLM's defaults on a CPU."""
 
     copies: int = 1
-    batch: int = 128
-    step_tokens: int = 2048
+    batch: int = STEP_REQUESTS
+    step_tokens: int = STEP_TOKENS
     cache_tokens: int | None = None
     context: int | None = None
     caches_prefixes: bool = True
@@ -214,6 +215,11 @@ class Run:
         if self.unfinished and not self.retried:
             return True
         return not self.outside_cause
+
+    @property
+    def broke_down(self) -> bool:
+        """Whether it lost requests or its server, and no other attempt replaced it."""
+        return not (self.is_sound or self.retried) and bool(self.lost_requests or self.broke_off)
 
     @property
     def bars_its_server(self) -> bool:

@@ -4,8 +4,8 @@ import math
 from dataclasses import replace
 
 from vllm_fleet.contract.model_tasks import ModelTask
-from vllm_fleet.counting.demand_of_runs import LostTraffic
-from vllm_fleet.counting.estimate import Estimate, NotCounted, estimate_hosts
+from vllm_fleet.counting.estimate import Estimate, estimate_hosts
+from vllm_fleet.counting.not_counted import NotCounted
 from vllm_fleet.counting.replay_files import write_replays
 from vllm_fleet.plan.request_logs import stored_log
 from vllm_fleet.report.text.formatting import plural
@@ -18,7 +18,7 @@ from vllm_fleet.search.server_under_test import CountRequests, Subject
 from vllm_fleet.study.workloads import ReplayFile
 
 _STEP = 1.07  # The least change in the number of hosts that is worth another round.
-_MOST_ROUNDS = 5
+MOST_ROUNDS = 5  # Of one command. Another goes on from there.
 _LEAST_FIRST_RUNS = 3
 
 
@@ -34,7 +34,7 @@ def has_demand(subject: Subject) -> bool:
 
 def next_fleet(estimate: Estimate) -> int | None:
     """Returns the number of hosts to replay next, or None if no further replay would change the answer."""
-    if estimate.why_no_replay or not estimate.most or len(estimate.fleets) >= _MOST_ROUNDS:
+    if estimate.why_no_replay or not estimate.most:
         return None
     hosts = max(estimate.most, math.ceil(estimate.most_that_missed * _STEP))
     if estimate.enough and hosts * _STEP > estimate.enough:
@@ -72,11 +72,14 @@ class HostsSearch:
                 update={"kv_cache_gib": subject.layout(sized).kv_cache_gib or sized.kv_cache_gib}
             )
         first = self._measure([], math.ceil(_LEAST_FIRST_RUNS / len(subject.workload.loads)))
-        runs = [run for run in first.runs if run.is_sound]
-        if not runs:
+        runs = first.runs
+        if not any(run.is_sound for run in runs):
             raise NothingMeasured(f"{first.why_no_series(subject.server.variant)} Run again to go on from here.")
         estimate = self._estimate(runs)
-        while hosts := next_fleet(estimate):
+        for _ in range(MOST_ROUNDS):
+            hosts = next_fleet(estimate)
+            if not hosts:
+                break
             files = write_replays(
                 estimate.search,
                 hosts,
@@ -111,7 +114,7 @@ class HostsSearch:
         replays = [run for run in self._rounds.stored_runs() if run.replay and run.fingerprint == runs[0].fingerprint]
         try:
             return estimate_hosts(runs, replays, self.goal.slo, self.subject.study.target_rate)
-        except (NotCounted, LostTraffic) as error:
+        except NotCounted as error:
             raise SearchStopped(f"Hosts cannot be counted: {error}.") from None
 
     def _answer(self, estimate: Estimate, out_of_time: bool) -> CapacityAnswer:

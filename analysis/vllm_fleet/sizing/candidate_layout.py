@@ -12,6 +12,7 @@ from vllm_fleet.sizing.model import ModelShape, UnknownShapeError
 from vllm_fleet.sizing.support import uses_fp8_cache
 from vllm_fleet.sizing.weights import DTYPE_BYTES, loaded_weights_bytes
 from vllm_fleet.study.settings import Settings
+from vllm_fleet.upstream.cpu_defaults import BLOCK_TOKENS, STEP_REQUESTS, STEP_TOKENS
 from vllm_fleet.upstream.flags import (
     BLOCK_SIZE,
     CHUNKED_PREFILL,
@@ -22,11 +23,7 @@ from vllm_fleet.upstream.flags import (
 )
 
 KV_MARGIN = 1.25
-# vLLM's defaults for a CPU server; it multiplies the first two by the tensor-parallel size.
-_BATCHED_TOKENS = 2048
-_SEQUENCES = 128
-_OFFLINE_FACTOR = 2  # An engine without a server takes twice as many of both.
-_BLOCK_TOKENS = 128
+_OFFLINE_FACTOR = 2  # An engine without a server takes twice as many tokens and requests in a step.
 _MLA_BLOCK_TOKENS = 16
 
 
@@ -44,7 +41,7 @@ class Demand:
 def step_limits(settings: Settings, tp: int, is_offline: bool = False) -> tuple[int, int]:
     """The most tokens and requests in one step."""
     scale = tp * _OFFLINE_FACTOR if is_offline else tp
-    return settings.max_num_batched_tokens or _BATCHED_TOKENS * scale, settings.max_num_seqs or _SEQUENCES * scale
+    return settings.max_num_batched_tokens or STEP_TOKENS * scale, settings.max_num_seqs or STEP_REQUESTS * scale
 
 
 @dataclass(frozen=True)
@@ -91,7 +88,7 @@ class Candidate:
         if self.model.is_encoder:
             return None
         block = flag_value(self.settings.extra_args, BLOCK_SIZE)
-        block_tokens = int(block) if block.isdecimal() and int(block) else _BLOCK_TOKENS
+        block_tokens = int(block) if block.isdecimal() and int(block) else BLOCK_TOKENS
         cache = CacheSettings(
             tp=self.tp,
             block_tokens=_MLA_BLOCK_TOKENS if self.has_plain_latent_attention else block_tokens,

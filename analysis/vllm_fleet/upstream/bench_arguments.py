@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 
-from vllm_fleet.contract.replay import CACHE_BLOCK
 from vllm_fleet.contract.run_record import LoadPoint
+from vllm_fleet.upstream.cpu_defaults import BLOCK_TOKENS
 
 WARMUPS = "--num-warmups"
 # vLLM's own warm-ups replay the first measured prompt into the cache, so ours are a run of other prompts.
@@ -51,12 +51,7 @@ def with_extra_body(argv: Sequence[str], keys: Mapping[str, object]) -> list[str
 
 def timed_trace(rows: str) -> list[str]:
     """The arguments that send rows of times and lengths, with tokens made from their hashes."""
-    return ["--dataset-name", "timed_trace", DATASET_PATH, rows, "--timed-trace-chunk-hash-size", str(CACHE_BLOCK)]
-
-
-def value_of(argv: Sequence[str], flag: str) -> str | None:
-    """The value of a flag in a command that we made."""
-    return argv[argv.index(flag) + 1] if flag in argv[:-1] else None
+    return ["--dataset-name", "timed_trace", DATASET_PATH, rows, "--timed-trace-chunk-hash-size", str(BLOCK_TOKENS)]
 
 
 def with_value(argv: Sequence[str], flag: str, value: str) -> list[str]:

@@ -41,10 +41,11 @@ class Fleet:
     def __init__(self, folder):
         self.folder = folder
         self.inventory = ["a", "b"]
+        self.variables = {}
 
     def remote(self, host):
         variables = {"fleet_results_dir": str(self.folder), "fleet_study": "s", "fleet_models": {"m": {"id": "x/y"}}}
-        remote = remote_for(variables, name=host)
+        remote = remote_for(variables | self.variables, name=host)
         remote._play = SimpleNamespace(inventory_hosts=self.inventory)
         return remote
 
@@ -64,13 +65,11 @@ class Fleet:
     def addresses(self):
         return [line.split()[-1] for line in self.text().splitlines() if line.startswith("    server ")]
 
-    def count(self, study, **changes):
+    def count(self, study, slo="ttft:p95<3s", **changes):
         fleet = {"host": "a", **HARDWARE, "model": "m", "variant": "default", "hosts": 4, "is_confirmed": False}
         fleet |= {"routing": "least connections", "peak_rate": 7.0, "highest_rate": 8.0, "margin": 0.1}
         fleet |= {"worst_window_ms": {}, "step_seconds": {}, "replays": [], "texts_a_request": 1, **changes}
-        write_json(
-            self.folder / study / "report.json", {"slo": "ttft:p95<3s", "groups": [{"capacity": [{"fleet": fleet}]}]}
-        )
+        write_json(self.folder / study / "report.json", {"slo": slo, "groups": [{"capacity": [{"fleet": fleet}]}]})
 
 
 def test_the_files_have_every_served_host_of_the_inventory_whichever_was_changed(tmp_path):
@@ -98,6 +97,40 @@ def test_the_routing_and_the_limit_are_those_confirmed_for_that_type_of_host(tmp
     assert "stick on" in fleet.text()
     expressions = [rule["expr"] for rule in yaml.safe_load(fleet.text("alerts.yml"))["groups"][0]["rules"]]
     assert [expression.split()[-1] for expression in expressions] == ["3", "7.2"]
+
+
+def warnings_of(remote):
+    return " ".join(event.text for event in remote.events if event.kind == "warning")
+
+
+@pytest.mark.parametrize(("content", "warning"), [(None, ""), ("{", "report.json cannot be read")])
+def test_a_server_keeps_its_routing_and_its_limit_when_its_report_is_lost(tmp_path, content, warning):
+    fleet = Fleet(tmp_path)
+    fleet.count("s", routing="conversations")
+    fleet.serve("a")
+    before = fleet.text(), fleet.text("alerts.yml")
+    report = tmp_path / "s/report.json"
+    report.write_text(content) if content else report.unlink()
+    said = warnings_of(fleet.serve("a"))
+    assert (fleet.text(), fleet.text("alerts.yml")) == before
+    assert (warning in said, bool(said)) == (True, bool(warning))
+
+
+def test_a_count_of_another_type_of_host_is_a_warning_and_no_count_at_all_is_not(tmp_path):
+    fleet = Fleet(tmp_path)
+    remote = fleet.serve("a")
+    assert (warnings_of(remote), "has no count of hosts for m" in remote.events[0].text) == ("", True)
+    fleet.count("s", cpu="another")
+    assert "has no count of hosts for m" in warnings_of(fleet.serve("a"))
+
+
+def test_the_limit_on_load_is_that_for_the_served_slo_or_else_a_warning(tmp_path):
+    fleet = Fleet(tmp_path)
+    fleet.variables = {"fleet_slo": "ttft:p95<3000ms"}
+    fleet.count("s-capacity", slo="ttft:p95<30s", highest_rate=80.0, is_confirmed=True)
+    assert "has the limit for ttft:p95<30s, which is not fleet_slo" in warnings_of(fleet.serve("a"))
+    fleet.count("s")
+    assert (warnings_of(fleet.serve("a")), "> 1.8" in fleet.text("alerts.yml")) == ("", True)
 
 
 def test_a_fault_on_the_controller_does_not_stop_a_rollout(tmp_path):

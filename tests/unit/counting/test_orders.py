@@ -102,6 +102,93 @@ def test_a_server_that_is_slower_than_its_runs_said_is_stepped_up_until_it_holds
     assert estimate.enough > first and host.world.holds(host.hardware, estimate.enough, "least connections")
 
 
+def break_down(run):
+    run.mark("invalid", "The server died.")
+    run.broke_off = True
+
+
+def test_no_host_is_given_a_load_beyond_that_at_which_its_server_broke_down(tmp_path):
+    host = Host(world_of(tmp_path, rate=6), SMALL)
+    runs = host.closed_loops(loads=(1, 2, 16))
+    sound = host.estimate()
+    break_down(runs[-1])
+    carried = runs[1].metrics["request_throughput"]
+    assert sound.demand.peak_rate / sound.needed > 1.3 * carried
+    group, text = reported(host.world, host)
+    (row,) = group["capacity"]
+    assert row["fleet"]["highest_rate"] / row["hosts_needed"] == pytest.approx(carried, rel=0.1)
+    assert row["hosts_fewest"] == row["hosts_needed"] and "the server broke down under load" in text
+
+
+def test_a_failure_below_a_load_that_was_carried_sets_no_limit(tmp_path):
+    host = Host(world_of(tmp_path, rate=6), SMALL)
+    runs = host.closed_loops(loads=(1, 4, 16), repeats=2)
+    needed = host.estimate().needed
+    break_down(runs[0])
+    assert abs(host.estimate().needed - needed) <= 1
+    assert "runs failed at concurrency 1" in reported(host.world, host)[1]
+
+
+def test_a_server_that_broke_down_at_every_load_gets_no_number(tmp_path):
+    host = Host(world_of(tmp_path), SMALL)
+    break_down(host.closed_loops(loads=[4], prompts=12, repeats=2)[0])
+    group, text = reported(host.world, host)
+    assert (group["order"], "runs failed at every load" in text) == (None, True)
+
+
+@pytest.mark.parametrize("has_times", [True, False])
+@pytest.mark.parametrize(("percentile", "requests"), [(95, 59), (99, 299)])
+def test_replays_of_little_traffic_go_on_until_they_can_tell_the_percentile(tmp_path, has_times, percentile, requests):
+    chance = random.Random(0)
+    sent = requests_at(chance, [20.0 * number for number in range(15)], prompt=150, reply=20)
+    slo = f"ttft:p{percentile}<3s"
+    host = Host(World(tmp_path, sent, slo, has_times, target_rate=None if has_times else 0.05), SMALL)
+    host.closed_loops(loads=[1, 4], prompts=12)
+    estimate = host.confirm()
+    assert (estimate.enough, estimate.confirmation.requests >= requests) == (1, True)
+    assert {run.metrics["prefix_cache_hit_rate"] for run in host.replays} == {0}
+
+
+def test_replays_for_a_lower_percentile_do_not_confirm_a_higher_until_there_are_more(tmp_path):
+    host = Host(world_of(tmp_path, "poisson", has_times=False, target_rate=0.3), SMALL)
+    host.closed_loops(loads=[1, 4], prompts=12)
+    assert host.confirm().enough == 1
+    host.world.slo = parse_slo("ttft:p99<9s")
+    group, text = reported(host.world, host)
+    assert (group["capacity"][0]["hosts_enough"], "too few requests to tell p99" in text) == (None, True)
+    assert host.confirm().enough == 1
+
+
+def test_the_rounds_for_earlier_slos_do_not_keep_a_new_one_from_being_confirmed(tmp_path):
+    host = Host(world_of(tmp_path), SMALL)
+    host.closed_loops()
+    loose = host.estimate()
+    for hosts in range(1, 6):
+        host.replay(loose, hosts, shares=1)
+    host.world.slo = parse_slo("ttft:p95<3s,tpot:p95<110ms")
+    assert host.confirm().enough > 5
+
+
+def test_a_miss_stands_and_says_if_the_host_was_disturbed(tmp_path):
+    host = Host(world_of(tmp_path), SMALL)
+    host.closed_loops()
+    host.replay(host.estimate(), 1)
+    host.replays[0].disturbed = True
+    assert "missed the SLO while other work disturbed the host" in reported(host.world, host)[1]
+
+
+def test_one_confirmed_host_has_room_for_a_start_that_is_as_slow_as_starts_come(tmp_path):
+    """Many starts tell the mean speed well, but the host that serves is one more start, and not their mean."""
+    host = Host(world_of(tmp_path, "poisson", has_times=False, target_rate=0.5), SMALL, noise=0.1)
+    host.closed_loops(repeats=4)
+    estimate = host.confirm()
+    chance = random.Random(1)
+    times = arrival_times(chance, "poisson", estimate.highest_rate)
+    fresh = World(tmp_path / "fresh", requests_at(chance, times, prompt=150, reply=20), SLO)
+    assert (estimate.enough, estimate.caution > 1.15) == (1, True)
+    assert fresh.holds(SMALL.slowed(1.1), 1, "least connections")
+
+
 def test_who_passes_its_highest_rate_does_not_lose_on_it(tmp_path):
     world = world_of(tmp_path, "poisson", has_times=False, target_rate=30)
     small, large = Host(world, SMALL, name="small"), Host(world, SMALL.slowed(1 / 5), name="large")

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from vllm_fleet.counting.demand import Demand, busiest
+from vllm_fleet.counting.demand import Demand
 from vllm_fleet.counting.engine import ServerModel, StepCosts
 from vllm_fleet.counting.fleet_search import FleetSearch
+from vllm_fleet.counting.schedule import busiest
 from vllm_fleet.counting.simulation import simulate
-from vllm_fleet.counting.windows import windows
+from vllm_fleet.counting.slo_windows import windows
 from vllm_fleet.results.measurement import ServerLimits
 from vllm_fleet.study.slo import parse_slo
 

@@ -19,6 +19,7 @@ from vllm_fleet.cli.ansible.inventory_and_login import Target
 from vllm_fleet.cli.ansible.playbook import PlaybookResult, run_playbook
 from vllm_fleet.cli.ansible.private_folder import private_folder
 from vllm_fleet.common.errors import FleetError
+from vllm_fleet.common.run_folders import search_study_name
 from vllm_fleet.contract.action_results import CHECK_VARIABLES, COLLECT, PREFLIGHT, SURVEY
 from vllm_fleet.contract.facts import HostFacts
 from vllm_fleet.control.events import Event
@@ -29,7 +30,6 @@ from vllm_fleet.search.upgrade_builds import UpgradeBuilds
 from vllm_fleet.study.schema import Study
 
 Found = TypeVar("Found")
-_LONGEST_NAME = 63
 _UNDECIDED = 3  # The exit code, as for an inconclusive verdict.
 _HOSTS_AT_ONCE = 32  # Each holds an ansible-playbook.
 
@@ -51,7 +51,7 @@ class Search:
             survey = _survey(self.target, private)
             for host, answer in survey.of(SURVEY).items():
                 study = Study.model_validate(json.loads(Path(answer["study_file"]).read_bytes()))
-                name = f"{study.study[: min(54, _LONGEST_NAME - 1 - len(suffix))]}-{suffix}"
+                name = search_study_name(study.study, suffix)
                 folder = Path(survey.of(CHECK_VARIABLES)[host]["folder"]).with_name(name)
                 self.hosts[host] = SearchedHost(study, answer["facts"], folder)
         self.failures = survey.failures

@@ -39,8 +39,9 @@ class Point:
         return self._logs(metric, {run: steady_figure(run, metric) for run in self.runs})
 
     def _logs(self, metric: Metric, figures: dict[Run, float | None]) -> dict[Run, float]:
-        """A slice is too short for a p99, and a mean of slices would hide a stall. So each has its start's worst."""
+        """The log of each run's figure."""
         logs = {run: math.log(value) for run, value in figures.items() if value}
+        # A slice is too short for a p99, and a mean of slices would hide a stall. So each has its start's worst.
         if self.is_sliced and metric.is_far_tail:
             for slices in group_by(logs, lambda run: run.sample).values():
                 logs |= dict.fromkeys(slices, max(logs[run] for run in slices))
@@ -122,9 +123,8 @@ class Series:
 
     @cached_property
     def overloaded(self) -> dict[Load, list[Run]]:
-        """The runs that lost requests or broke off, and that no other attempt replaced."""
-        not_replaced = [run for run in chain(*self.invalid.values()) if not run.retried]
-        return group_by((run for run in not_replaced if run.lost_requests or run.broke_off), lambda run: run.load)
+        """The runs that broke down, by load."""
+        return group_by((run for run in chain(*self.invalid.values()) if run.broke_down), lambda run: run.load)
 
     def without_suspects(self) -> "Series":
         points = (point.without_suspects() for point in self.points.values())

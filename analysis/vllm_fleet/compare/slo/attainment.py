@@ -8,16 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vllm_fleet.compare.groups.series import Point, Series
-from vllm_fleet.compare.steady_state import (
-    MEASURED,
-    Milliseconds,
-    is_mostly_volley,
-    milliseconds,
-    pooled,
-    reply_times,
-    statistic,
-    steady_window,
-)
+from vllm_fleet.compare.request_times import Milliseconds, milliseconds, pooled, statistic
+from vllm_fleet.compare.steady_state import MEASURED, is_mostly_volley, reply_times, steady_window
 from vllm_fleet.contract.metrics import COMPLETED, DURATION, E2EL, Latency
 from vllm_fleet.results.measurement import Load, Run
 from vllm_fleet.study.slo import Objective, Slo

@@ -10,10 +10,11 @@ from vllm_fleet.common.files import write_atomically
 from vllm_fleet.common.run_folders import SERVING_FOLDER
 from vllm_fleet.contract.action_results import ServedListing
 from vllm_fleet.contract.plan import ServingPlan
+from vllm_fleet.contract.replay import Routing
 from vllm_fleet.control.balancer.alerts import alert_rules
-from vllm_fleet.control.balancer.counted import counted_fleet
 from vllm_fleet.control.balancer.haproxy import haproxy_config
 from vllm_fleet.control.balancer.served_hosts import Backend, remember, remembered
+from vllm_fleet.control.balancer.stored_counts import StoredCounts
 from vllm_fleet.control.remote import Remote
 from vllm_fleet.kinds import CLIENT_KINDS
 from vllm_fleet.study.slo import parse_slo
@@ -28,8 +29,16 @@ def serving_folder(remote: Remote) -> Path:
 
 def enter_servers(remote: Remote, plan: ServingPlan, listings: list[ServedListing]) -> Path | None:
     """Returns the folder that has the files, if they could be written."""
-    backends = [_backend(remote, plan, listing) for listing in listings]
-    return _update(remote, lambda own: [each for each in own if each["server"] in plan["keep"]] + backends)
+
+    def change(earlier: list[Backend]) -> list[Backend]:
+        counts = StoredCounts(remote)
+        by_name = {each["server"]: each for each in earlier}
+        backends = [each for each in earlier if each["server"] in plan["keep"]]
+        for listing in listings:
+            backends.append(_backend(remote, plan, listing, counts, by_name.get(listing["name"])))
+        return backends
+
+    return _update(remote, change)
 
 
 def drop_servers(remote: Remote, names: Collection[str] | None) -> None:
@@ -58,13 +67,17 @@ def _update(remote: Remote, change: Callable[[list[Backend]], list[Backend]]) ->
     return folder
 
 
-def _backend(remote: Remote, plan: ServingPlan, listing: ServedListing) -> Backend:
+def _backend(
+    remote: Remote, plan: ServingPlan, listing: ServedListing, counts: StoredCounts, earlier: Backend | None
+) -> Backend:
     server = plan["servers"][listing["name"]]
-    fleet, counted_slo = counted_fleet(remote.study_folder, plan["host"], server["model"], server["variant"]) or (
-        None,
-        None,
-    )
-    slo = remote.study.slo or counted_slo
+    slo = remote.study.slo
+    routing: Routing = "least connections"
+    highest_rate = None
+    if count := counts.find(plan["host"], server["model"], server["variant"]):
+        slo, routing, highest_rate = slo or count.slo, count.fleet["routing"], count.rate_a_host
+    elif earlier:  # A lost report or a new fleet_study must not undo the routing that the fleet was sized for.
+        slo, routing, highest_rate = slo or earlier["slo"], earlier["routing"], earlier["highest_rate"]
     limits = parse_slo(slo).on(CLIENT_KINDS[server["kind"]].slo_latencies) if slo else None
     return {
         "host": remote.name,
@@ -74,6 +87,6 @@ def _backend(remote: Remote, plan: ServingPlan, listing: ServedListing) -> Backe
         "port": listing["port"],
         "is_public": listing["needs_key"] and not ip_address(listing["listen"]).is_loopback,
         "slo": str(limits) if limits else None,
-        "routing": fleet["routing"] if fleet else "least connections",
-        "highest_rate": fleet["highest_rate"] * fleet["texts_a_request"] / fleet["hosts"] if fleet else None,
+        "routing": routing,
+        "highest_rate": highest_rate,
     }

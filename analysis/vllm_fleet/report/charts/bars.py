@@ -16,7 +16,7 @@ from vllm_fleet.compare.slo.capacity import Capacity
 from vllm_fleet.compare.verdict.judge import Judgement
 from vllm_fleet.compare.verdict.metric_checks import MetricCheck
 from vllm_fleet.counting.order import Order
-from vllm_fleet.report.charts.style import CHARACTER, MAX_SERIES, blank_canvas, shortened
+from vllm_fleet.report.charts.style import BEST, CHARACTER, MAX_SERIES, PLAIN, WORSE, blank_canvas, shortened
 from vllm_fleet.report.findings import GroupFindings
 from vllm_fleet.report.text.formatting import HOURS_A_MONTH, format_number, mark_suspect, money
 from vllm_fleet.report.text.host_counts import count_words
@@ -24,9 +24,6 @@ from vllm_fleet.report.text.rankings import name_of
 from vllm_fleet.report.text.workloads import load_words, without_acronyms
 
 _MAX_BARS = 48
-_BEST = "#009E73"
-_PLAIN = "#56B4E9"
-_WORSE = "#D55E00"
 
 
 @dataclass(frozen=True)
@@ -59,7 +56,7 @@ def _bar_meaning(ratio: Ratio, is_unlike: bool) -> tuple[str, str]:
         return "#bbbbbb", ", different work"
     if ratio.interval and not ratio.differs:
         return "#bbbbbb", ", tied" if ratio.tied else ", undecided"
-    colour = _PLAIN if ratio.value > 1 else "#E69F00"
+    colour = PLAIN if ratio.value > 1 else "#E69F00"
     return colour, "" if ratio.interval else ", no interval"
 
 
@@ -149,7 +146,7 @@ def upgrade_chart(outcome: Judgement, title: str) -> Drawing:
     several = len({check.pair for check in overall}) > 1
     drawing, axes = _bar_axes(title, [_check_name(check, several) for check in shown], 0.26 * len(shown) + 0.2)
     for row, check in enumerate(shown):
-        colour = _WORSE if check.regressed else "black"
+        colour = WORSE if check.regressed else "black"
         if interval := check.ratio.interval_at(check.thresholds.alpha):
             reach = max(1, 2 * abs(check.loss_at(check.ratio.value)))  # Two repeats can give bounds without end.
             low, high = (100 * min(max(check.loss_at(end), -reach), reach) for end in interval)
@@ -157,7 +154,7 @@ def upgrade_chart(outcome: Judgement, title: str) -> Drawing:
         axes.plot(100 * check.loss_at(check.ratio.value), row, "o", color=colour)
     tolerance = outcome.thresholds.tolerance
     axes.axvline(0, color="#555555", linewidth=1, linestyle=":")
-    axes.axvline(tolerance, color=_WORSE, linewidth=1.2, linestyle="-.")
+    axes.axvline(tolerance, color=WORSE, linewidth=1.2, linestyle="-.")
     axes.xaxis.set_major_formatter(ticker.PercentFormatter())
     axes.set(xlabel=f"How much worse the candidate is (lines: intervals; dashed: the {tolerance:g}% tolerance)")
     return drawing
@@ -191,7 +188,7 @@ def _ranked_bars(title: str, bars: Sequence[_Bar], axis: str, is_decided: bool) 
         title = f"{title} (the best {MAX_SERIES} of {len(bars)})"
         bars = bars[:MAX_SERIES]
     drawing, axes = _bar_axes(title, [shortened(bar.name) for bar in bars], 0.21 * len(bars) + 0.3)
-    colours = [_BEST if is_decided else _PLAIN] + [_PLAIN] * (len(bars) - 1)
+    colours = [BEST if is_decided else PLAIN] + [PLAIN] * (len(bars) - 1)
     axes.barh(range(len(bars)), [bar.length for bar in bars], 0.7, color=colours)
     longest = max(bar.length for bar in bars)
     right = longest

@@ -3,9 +3,9 @@
 import numpy as np
 from matplotlib.figure import Figure as Drawing
 
-from vllm_fleet.counting.demand import WINDOW_SECONDS
 from vllm_fleet.counting.host_count import HostCount
-from vllm_fleet.report.charts.style import blank_canvas
+from vllm_fleet.counting.schedule import WINDOW_SECONDS, rates_from_each
+from vllm_fleet.report.charts.style import PLAIN, WORSE, blank_canvas
 from vllm_fleet.report.text.formatting import plural
 from vllm_fleet.report.text.host_counts import rate_words
 
@@ -19,7 +19,7 @@ def load_chart(count: HostCount, title: str) -> Drawing:
     span = max(float(times[-1] - times[0]), 1)
     window = min(WINDOW_SECONDS, span)
     # The rate in the window that begins at each request. A point has the highest near it, so that no peak is lost.
-    rates = (np.searchsorted(times, times + window, "right") - np.arange(len(times))) / window
+    rates = rates_from_each(times, window)
     edges = np.linspace(times[0], times[-1] - window, _POINTS)
     load = (np.searchsorted(times, edges + window, "right") - np.searchsorted(times, edges)) / window
     np.maximum.at(load, np.searchsorted(edges, times, "right") - 1, rates)
@@ -27,8 +27,8 @@ def load_chart(count: HostCount, title: str) -> Drawing:
     places = np.concatenate([[times[0]], edges + window / 2, [times[-1]]]) / seconds
 
     drawing, (axes,) = blank_canvas(title, 1.9, left=0.7, below=0.55)
-    axes.fill_between(places, np.pad(load, 1, "edge"), color="#56B4E9", linewidth=0)
-    axes.axhline(count.highest_rate, color="#D55E00", linewidth=1.4)
+    axes.fill_between(places, np.pad(load, 1, "edge"), color=PLAIN, linewidth=0)
+    axes.axhline(count.highest_rate, color=WORSE, linewidth=1.4)
     hosts = f"{plural(count.recommended, 'host')} {'carries' if count.recommended == 1 else 'carry'}"
     words = f"\u00a0{hosts} a peak of about {rate_words(count.highest_rate)} a second"
     axes.text(places[0], count.highest_rate, words, size=8, va="bottom")

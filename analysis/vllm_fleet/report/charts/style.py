@@ -17,6 +17,9 @@ from vllm_fleet.report.page import Figure
 from vllm_fleet.results.find_files import CHART_FOLDER
 
 MAX_SERIES = 12
+BEST = "#009E73"
+PLAIN = "#56B4E9"
+WORSE = "#D55E00"
 # In inches. Margins are worked out here, because automatic layout draws twice.
 WIDTH = 9.0
 LINE = 0.2

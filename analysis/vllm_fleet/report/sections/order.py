@@ -76,7 +76,7 @@ def _row(count: HostCount, options: Options) -> Row:
         "Highest peak, req/s": number(count.highest_rate),
     }
     if estimate := count.estimate:
-        for objective, value in estimate.at_the_peak.strain.observed_ms.items():
+        for objective, value in estimate.at_the_peak.slo_check.observed_ms.items():
             row[objective.latency.of(objective.statistic).heading] = number(value)
         row["Routing"] = estimate.routing
         row["Notes"] = "; ".join(cautions(estimate))

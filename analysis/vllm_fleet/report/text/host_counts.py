@@ -1,14 +1,14 @@
 """A number of hosts in words: what it assumes, how sure it is, and how much room it leaves."""
 
+import math
 from collections.abc import Iterator
 
-from vllm_fleet.compare.slo.attainment import requests_needed
 from vllm_fleet.contract.replay import CONVERSATION_HEADER
 from vllm_fleet.counting.demand import Demand
 from vllm_fleet.counting.estimate import Estimate
 from vllm_fleet.counting.host_count import HostCount
 from vllm_fleet.counting.replays import ReplayedFleet
-from vllm_fleet.counting.windows import Strain
+from vllm_fleet.counting.slo_windows import SloCheck
 from vllm_fleet.report.text.formatting import HOURS_A_MONTH, format_number, listed, money, plural
 
 _FAR_BEYOND = 2  # Times the requests in flight that any run had.
@@ -40,19 +40,18 @@ def confidence(count: HostCount) -> str:
     if not estimate:
         return "With no SLO, the number is the rate over one host's best throughput, so any burst would queue."
     if not (count.enough and estimate.confirmation):
-        fewest, most = count.fewest(estimate.fit.margin), max(estimate.most or 0, count.needed)
+        fewest, most = count.fewest, max(estimate.most or 0, count.needed)
         spread = f", and the noise of its runs allows {fewest} to {most}" if estimate.most and fewest < most else ""
         return f"The number comes from a simulation of the server as its runs show it{spread}."
     return f"That many are enough. {_replayed(estimate.confirmation)} {_simulated(count, estimate)}"
 
 
 def _replayed(fleet: ReplayedFleet) -> str:
-    assert fleet.strain
     share = "The peak" if fleet.hosts == 1 else f"One host's share of the peak on {fleet.hosts} hosts"
     replays = plural(len(fleet.runs), "replay")
-    if fleet.strain.meets:
+    if fleet.slo_check.meets:
         requests = plural(fleet.requests, "request")
-        return f"{share} met the SLO on the real server, with {_times(fleet.strain)} over {requests} in {replays}."
+        return f"{share} met the SLO on the real server, with {_times(fleet.slo_check)} over {requests} in {replays}."
     return (
         f"{share} met the SLO on the real server in {fleet.runs_that_meet} of {replays}, though not in all together. "
         "A host that is slower than the others needs the balancer to spare it."
@@ -84,11 +83,13 @@ def cautions(estimate: Estimate) -> Iterator[str]:
     """Yields a clause for each thing that weakens a count."""
     if estimate.why_no_replay:
         yield f"no replay can confirm it, because {estimate.why_no_replay}"
-    if estimate.most_that_missed:
-        yield f"the replays for {plural(estimate.most_that_missed, 'host')} missed the SLO"
-    highest = estimate.slo.highest_percentile
-    if estimate.confirmation and estimate.confirmation.requests < requests_needed(highest):
-        yield f"the replays had too few requests to be sure of p{highest:g}, so raise --repeats"
+    if miss := estimate.largest_miss:
+        yield _missed(miss)
+    if estimate.has_too_short_replays and not estimate.enough:
+        yield f"the replays so far have too few requests to tell p{estimate.slo.highest_percentile:g}"
+    if estimate.search.safe_rate < math.inf:
+        carried = a_second(estimate.search.safe_rate)
+        yield f"the server broke down under load, so no host is given over the {carried} that it carried below that"
     if estimate.demand.has_times and not estimate.demand.is_whole:
         yield "the log is so long that only the stretch around its peak was simulated"
     trial = estimate.at_the_peak
@@ -102,6 +103,14 @@ def cautions(estimate: Estimate) -> Iterator[str]:
             f"each host would have about {in_flight:.0f} requests in flight, "
             f"and no run had more than {max(estimate.fit.most_in_flight, 1):.0f}"
         )
+
+
+def _missed(fleet: ReplayedFleet) -> str:
+    outcome = "lost requests or their server" if fleet.broke_down else "missed the SLO"
+    words = f"the replays for {plural(fleet.hosts, 'host')} {outcome}"
+    if any(run.disturbed for run in fleet.runs):
+        words += " while other work disturbed the host, so confirm under a new fleet_study once it is quiet"
+    return words
 
 
 def _peak(demand: Demand) -> str:
@@ -138,8 +147,8 @@ def _cache(estimate: Estimate) -> str:
     return f"a prefix cache {size} that has {share:.0%} of the prompts' tokens"
 
 
-def _times(strain: Strain) -> str:
+def _times(slo_check: SloCheck) -> str:
     figures = []
-    for objective, value in strain.observed_ms.items():
+    for objective, value in slo_check.observed_ms.items():
         figures.append(f"a {objective.latency.of(objective.statistic).label} of {format_number(value)} ms")
     return listed(figures)

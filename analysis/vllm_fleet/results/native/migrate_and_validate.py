@@ -49,10 +49,10 @@ def read_record(path: Path, document: object) -> Record:
         if span and len(span) != 2:
             raise _damaged("a range in workload should have two ends")
     times = record["requests"]
-    if times and not 0 < len(times["ttfts"]) == len(times["latencies"]) == len(times["output_lens"]):
-        raise _damaged("the lists in requests should be of one length")
-    if times and "starts" in times and len(times["starts"]) != len(times["ttfts"]):
-        raise _damaged("the lists in requests should be of one length")
+    if times:
+        lists = (times["latencies"], times["output_lens"], times.get("starts", times["ttfts"]))
+        if not times["ttfts"] or any(len(each) != len(times["ttfts"]) for each in lists):
+            raise _damaged("the lists in requests should be of one length")
     if "ceiling" in record:
         _check_ceiling(record["ceiling"])
     return record

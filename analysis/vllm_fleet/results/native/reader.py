@@ -32,8 +32,9 @@ from vllm_fleet.results.native.migrate_and_validate import read_record
 from vllm_fleet.results.native.settings import given_settings, quantization_of, without_secrets
 from vllm_fleet.results.quality.generation import SCORES_BY_TASK
 from vllm_fleet.results.read_metrics import as_requests, check_complete
-from vllm_fleet.upstream.bench_arguments import SEED, value_of
-from vllm_fleet.upstream.flags import conceal_command, secrets_in_command
+from vllm_fleet.upstream.bench_arguments import SEED
+from vllm_fleet.upstream.cpu_defaults import STEP_REQUESTS, STEP_TOKENS
+from vllm_fleet.upstream.flags import conceal_command, flag_value, secrets_in_command
 
 _HOST = TypeAdapter(MeasuredHost)
 _COLLECT_AGAIN = "Collect the run from the host again."
@@ -101,7 +102,7 @@ def read_run(path: Path, document: object, present_names: Mapping[str, str]) -> 
         quantization=quantization_of(server["settings"]["extra_args"]) if server["settings"] else None,
         acceptance=record.get("acceptance"),
         not_accepted=any(map(fails_acceptance, record["reason_codes"])),
-        seed=value_of(record["client"]["argv"] or [], SEED),
+        seed=flag_value(record["client"]["argv"] or [], SEED) or None,
         limits=_limits(record),
         ceiling=record.get("ceiling"),
         worker_utilisation=record["evidence"].get("worker_utilisation"),
@@ -133,15 +134,14 @@ def measured_host(host: HostRecord) -> MeasuredHost:
 
 
 def _limits(record: Record) -> ServerLimits:
-    usual = ServerLimits()
     settings = record["server"]["settings"]
     if not settings:
-        return usual
+        return ServerLimits()
     ranks = max(settings["tensor_parallel_size"], 1)
     return ServerLimits(
         copies=max(settings["data_parallel_size"], 1),
-        batch=settings["max_num_seqs"] or usual.batch * ranks,
-        step_tokens=settings["max_num_batched_tokens"] or usual.step_tokens * ranks,
+        batch=settings["max_num_seqs"] or STEP_REQUESTS * ranks,
+        step_tokens=settings["max_num_batched_tokens"] or STEP_TOKENS * ranks,
         cache_tokens=record["evidence"].get("kv_cache_tokens"),
         context=settings["max_model_len"],
         caches_prefixes=settings["prefix_caching"],

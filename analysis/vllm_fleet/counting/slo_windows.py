@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from vllm_fleet.compare.steady_state import Milliseconds, statistic
-from vllm_fleet.counting.demand import WINDOW_SECONDS
+from vllm_fleet.compare.request_times import Milliseconds, statistic
+from vllm_fleet.counting.schedule import WINDOW_SECONDS
 from vllm_fleet.study.slo import Objective, Slo
 
 _BEYOND_THE_PERCENTILE = 10  # A window is lengthened until so many of its requests may miss: 200 for p95.
@@ -19,8 +19,8 @@ Span = tuple[float, float]
 
 
 @dataclass(frozen=True)
-class Strain:
-    """How near some requests came to the SLO."""
+class SloCheck:
+    """The figure that some requests have for each of an SLO's limits."""
 
     observed_ms: dict[Objective, float]
 
@@ -30,13 +30,13 @@ class Strain:
 
     @property
     def share(self) -> float:
-        """Of its limit, for the objective that is nearest to that."""
+        """The highest share of its limit that any figure has."""
         return max((value / objective.limit_ms for objective, value in self.observed_ms.items()), default=0)
 
 
-def strain_of(times: Milliseconds, slo: Slo, chosen: slice = slice(None)) -> Strain:
+def check_slo(times: Milliseconds, slo: Slo, chosen: slice = slice(None)) -> SloCheck:
     observed = {each: statistic(times[each.latency][chosen], each.percentile) for each in slo.objectives}
-    return Strain({objective: value for objective, value in observed.items() if value is not None})
+    return SloCheck({objective: value for objective, value in observed.items() if value is not None})
 
 
 def windows(starts: NDArray[np.float64], slo: Slo, span: Span = (-math.inf, math.inf)) -> Iterator[slice]:
@@ -54,10 +54,10 @@ def windows(starts: NDArray[np.float64], slo: Slo, span: Span = (-math.inf, math
         first = (first + end) // 2
 
 
-def worst_window(starts: NDArray[np.float64], times: Milliseconds, slo: Slo, span: Span) -> tuple[Span, Strain]:
-    worst, most = span, Strain({})
+def worst_window(starts: NDArray[np.float64], times: Milliseconds, slo: Slo, span: Span) -> tuple[Span, SloCheck]:
+    worst, most = span, SloCheck({})
     for window in windows(starts, slo, span):
-        strain = strain_of(times, slo, window)
-        if strain.share >= most.share:
-            worst, most = (float(starts[window.start]), float(starts[window.stop - 1])), strain
+        slo_check = check_slo(times, slo, window)
+        if slo_check.share >= most.share:
+            worst, most = (float(starts[window.start]), float(starts[window.stop - 1])), slo_check
     return worst, most

@@ -7,9 +7,10 @@ from vllm_fleet.compare.groups.series import Group, Series
 from vllm_fleet.compare.ranking.eligibility import Remedy
 from vllm_fleet.compare.slo.capacity import Capacity
 from vllm_fleet.contract.metrics import REQUEST_THROUGHPUT
-from vllm_fleet.counting.demand_of_runs import LostTraffic, has_arrivals
-from vllm_fleet.counting.estimate import Estimate, NotCounted, estimate_hosts
+from vllm_fleet.counting.demand_of_runs import has_arrivals
+from vllm_fleet.counting.estimate import Estimate, estimate_hosts
 from vllm_fleet.counting.host_count import HostCount, hosts_at
+from vllm_fleet.counting.not_counted import NotCounted
 from vllm_fleet.counting.order import Uncounted
 from vllm_fleet.results.measurement import Run
 from vllm_fleet.study.slo import Slo
@@ -23,7 +24,7 @@ class HostCounter:
         self._runs: dict[object, list[Run]] = {}
         for group in groups:
             for series in group.series:
-                self._runs.setdefault(_server(group, series), []).extend(series.runs)
+                self._runs.setdefault(_server(group, series), []).extend(series.all_runs)
         self._estimates: dict[object, Estimate] = {}
 
     def has_demand(self, group: Group, slo: Slo | None) -> bool:
@@ -37,10 +38,8 @@ class HostCounter:
             return Uncounted("its results lack the requests a second", Remedy.REQUEST_TIMES)
         try:
             estimate = self._estimate(_server(group, capacity.series), capacity.slo)
-        except LostTraffic as error:
-            return Uncounted(str(error), Remedy.RUN)
         except NotCounted as error:
-            return Uncounted(str(error), Remedy.REQUEST_TIMES)
+            return Uncounted(str(error), error.remedy)
         if estimate.needed is None:
             return Uncounted(estimate.why_none, remedy=None)
         return HostCount(capacity, estimate.demand.peak_rate, estimate.needed, estimate)
