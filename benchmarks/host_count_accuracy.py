@@ -45,10 +45,10 @@ class Case:
 
 
 def cases(folder: Path) -> dict[str, Case]:
-    loops = {"prompts": 48, "concurrency": [1, 4, 12]}
-    support = {"dataset": "prompts", "source": str(folder / "support.jsonl"), **loops}
-    azure = {"dataset": "prompts", "source": str(folder / "azure.jsonl"), **loops}
-    texts = {"kind": "embed", "input_tokens": "40-200", "batch_size": 4, **loops, "prompts": 256}
+    # Runs of a few seconds would sample too little of a machine whose speed wanders.
+    support = {"dataset": "prompts", "source": str(folder / "support.jsonl"), "prompts": 256, "concurrency": [2, 8, 32]}
+    azure = {"dataset": "prompts", "source": str(folder / "azure.jsonl"), "prompts": 48, "concurrency": [1, 4, 12]}
+    texts = {"kind": "embed", "input_tokens": "40-200", "batch_size": 4, "prompts": 1024, "concurrency": [1, 4, 12]}
     return {
         "support": Case(MODEL, support, "ttft:p95<1s,tpot:p95<150ms"),
         "azure": Case(MODEL, azure, "ttft:p95<1500ms,tpot:p95<200ms", replays=1),

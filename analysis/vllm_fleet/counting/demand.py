@@ -29,11 +29,16 @@ class Demand:
     traffic: Traffic  # In the model's own tokens, and with every reply's length.
     target_rate: float | None  # Needed if the traffic has no times.
     reply_seconds: float  # About how long a request takes.
+    texts_measured: float = 1  # In a request of the runs. A workload's batch_size makes it differ from the traffic's.
     near: tuple[tuple[float, float], ...] = ()  # If given, a log is kept only around these spans and its peak.
 
     @property
     def has_times(self) -> bool:
         return bool(len(self.traffic.times))
+
+    @property
+    def texts_a_request(self) -> float:
+        return float(self.traffic.texts.mean())
 
     @property
     def peak_rate(self) -> float:

@@ -44,7 +44,8 @@ def demand_of(runs: Sequence[Run], target_rate: float | None) -> Demand:
     else:
         name = str(example.workload.definition)
         traffic = _like_those_sent(example, prompts, replies)
-    return Demand(digest(name), _within_context(traffic, example), target_rate, reply_seconds)
+    texts = example.per_request(TEXTS) or 1
+    return Demand(digest(name), _within_context(traffic, example), target_rate, reply_seconds, texts)
 
 
 def _stored(path: Path) -> Traffic:

@@ -28,6 +28,8 @@ _LEAST_SAVING = 0.05  # Of the hosts.
 _UNLUCKY = 3  # Standard deviations of the number of Poisson arrivals in a window.
 _LEAST_IN_A_WINDOW = 400
 _LONGEST_WAIT_SECONDS = 30
+_STEP = 1.07  # The least change in the number of hosts that is worth another replay.
+_FAR_FEWER = 1.15  # Of speed. A report and `capacity` may fit different runs, which must not make them disagree.
 _NO_LENGTHS = "its runs do not say how long their requests were, or how long they took"
 
 
@@ -42,7 +44,7 @@ def estimate_hosts(runs: Sequence[Run], replays: Sequence[Run], slo: Slo, target
     fit = fit_server([*sound, *(run for fleet in fleets for run in fleet.runs if run.is_sound)])
     if not fit:
         raise NotCounted(_NO_LENGTHS, Remedy.REQUEST_TIMES)
-    return Estimate(fit, demand, slo, fleets, safe_rate(runs, float(demand.traffic.texts.mean())))
+    return Estimate(fit, demand, slo, fleets, safe_rate(runs, demand.texts_a_request))
 
 
 def _keeping_up(slo: Slo, demand: Demand) -> Slo:
@@ -106,24 +108,61 @@ class Estimate:
         """The largest fleet whose replays missed the SLO. That stands, or trying again would end in a lucky pass."""
         return next((each for each in reversed(self._routed_alike) if not each.meets), None)
 
+    @property
+    def longest_breakdown(self) -> int:
+        """The requests of the longest replay that broke down. A shorter one might pass by ending before the fault."""
+        return max((run.load.prompts or 0 for each in self.fleets for run in each.runs if run.broke_down), default=0)
+
     @cached_property
     def confirmation(self) -> ReplayedFleet | None:
         """The smallest fleet whose replays met the SLO, if no larger one's missed it."""
         if self.most is None:
             return None
-        return next((each for each in self._routed_alike if each.hosts > self.most_that_missed), None)
+        for fleet in self._routed_alike:
+            longest = max(run.load.prompts or 0 for run in fleet.runs)
+            if fleet.hosts > self.most_that_missed and longest >= self.longest_breakdown:
+                return fleet
+        return None
 
-    @property
+    @cached_property
     def enough(self) -> int | None:
         """A replay covers a few hosts on one day, so the number must also hold for the noise and the whole log."""
-        return max(self.confirmation.hosts, self.most) if self.confirmation and self.most else None
+        if not (self.confirmation and self.most) or self.is_confirmation_outdated:
+            return None
+        return max(self.confirmation.hosts, self.most)
+
+    @cached_property
+    def is_confirmation_outdated(self) -> bool:
+        """Whether far fewer hosts would do than were replayed, as after the SLO has been loosened."""
+        if not (self.confirmation and self.next_to_replay):
+            return False
+        fewer = self.search.hosts_for_hard_windows(self.caution * _FAR_FEWER, least=self.next_to_replay)
+        return fewer is not None and fewer < self.confirmation.hosts
+
+    @property
+    def next_to_replay(self) -> int | None:
+        """The number of hosts to try next, or None if no further replay would change the answer."""
+        if self.why_no_replay or not self.most:
+            return None
+        hosts = max(self.most, math.ceil(self.most_that_missed * _STEP))
+        if self.confirmation and hosts * _STEP > self.confirmation.hosts:
+            return None
+        return hosts
 
     @cached_property
     def highest_rate(self) -> float | None:
-        """The highest peak that the recommended hosts carry, in a simulation with the same caution as their number."""
-        if self.enough:
-            return self.search.highest_rate(self.enough, self.caution)
-        return self.search.highest_rate(self.needed, 1) if self.needed else None
+        """The highest peak that the recommended hosts carry, with the same caution as their number."""
+        hosts = self.enough or self.needed
+        if not hosts:
+            return None
+        peak, miss = self.demand.peak_rate, self.largest_miss
+        if miss and miss.broke_down:  # At some unknown load above today's.
+            return peak
+        caution = self.caution if self.enough else 1
+        rate = self.search.highest_rate(hosts, caution)
+        if miss:
+            rate = min(rate, peak * hosts / miss.hosts / self.caution)
+        return max(rate, peak)
 
     @cached_property
     def at_the_peak(self) -> Trial:

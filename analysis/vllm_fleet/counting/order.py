@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from vllm_fleet.compare.groups.turns import margin_between
 from vllm_fleet.compare.ranking.eligibility import Remedy, ServersToRank, UndecidedReason, too_noisy
 from vllm_fleet.compare.ranking.fastest_and_cheapest import Ranking, did_like_work, undecided_on, untried_load_reason
-from vllm_fleet.compare.ranking.instances import instances_of_types, look_alike
+from vllm_fleet.compare.ranking.instances import look_alike
 from vllm_fleet.compare.slo.capacity import Capacity
 from vllm_fleet.counting.host_count import HostCount
 
@@ -31,6 +31,7 @@ class Order:
 
     best: HostCount
     others: list[HostCount]  # Cheapest first or, without prices, fewest first.
+    twins: list[HostCount]  # The other instances of the best one's type, none of which takes more hosts.
     doubts: list[UndecidedReason]  # About which server is best.
     unconfirmed: UndecidedReason | None  # About the best one's number.
 
@@ -53,12 +54,12 @@ def choose_order(
         return hosts * (capacity.price or 0) if by_cost else hosts
 
     # An order is for machines that were not measured, so a type counts by its slowest instance.
-    instances = instances_of_types(counted)
     slowest = {}
     for each in counted:
         if each.price or not by_cost:
-            one = max(instances.get(each, [each])[::-1], key=lambda instance: counts[instance].recommended)
-            slowest[one] = counts[one]
+            instances = [counts[other] for other in counted if other is each or _are_twins(other, each)]
+            one = max(instances, key=lambda instance: (instance.recommended, -instance.capacity.best_speed))
+            slowest[one.capacity] = one
     if not slowest:
         return None
     best, *others = sorted(
@@ -81,7 +82,12 @@ def choose_order(
             reason = f"{name} is of the same type as {best.capacity.series.name}, and misses the SLO"
             doubts.append(undecided_on(each, reason, Remedy.NONE))
     same_work = [each for each in others if did_like_work(best.capacity, each.capacity)]
-    return Order(best, same_work, list(dict.fromkeys(doubts)), _unconfirmed(best))
+    twins = [counts[each] for each in counted if _are_twins(each, best.capacity)]
+    return Order(best, same_work, twins, list(dict.fromkeys(doubts)), _unconfirmed(best))
+
+
+def _are_twins(one: Capacity, other: Capacity) -> bool:
+    return one is not other and look_alike(one, other) and did_like_work(one, other)
 
 
 def _tie_breaker(count: HostCount) -> tuple[bool, float]:

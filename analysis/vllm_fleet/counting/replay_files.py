@@ -14,7 +14,8 @@ from vllm_fleet.compare.slo.attainment import requests_needed
 from vllm_fleet.compare.steady_state import MEASURED, WARM_UP
 from vllm_fleet.contract.model_tasks import ModelTask
 from vllm_fleet.contract.replay import Replay
-from vllm_fleet.counting.fleet_search import FleetSearch, Trial
+from vllm_fleet.counting.estimate import Estimate
+from vllm_fleet.counting.fleet_search import Trial
 from vllm_fleet.counting.host_share import MadeUpRequest, share_of
 from vllm_fleet.counting.slo_windows import Span
 from vllm_fleet.kinds.online import TEMPLATE_TOKENS
@@ -31,9 +32,10 @@ _SPECIAL_TOKENS = {ModelTask.EMBED: 2, ModelTask.RERANK: 3 + _QUERY_WORDS}
 
 
 def write_replays(
-    search: FleetSearch, hosts: int, task: ModelTask, folder: Path, *, shares: int, least_seconds: float
+    estimate: Estimate, hosts: int, task: ModelTask, folder: Path, *, shares: int, least_seconds: float
 ) -> list[ReplayFile]:
     """Writes the shares of as many hosts, or of the same ones again if the fleet has fewer."""
+    search = estimate.search
     worst = search.worst_trial(hosts, slowness=1)
     least_requests = math.ceil(requests_needed(search.slo.highest_percentile) / shares)
     files = []
@@ -43,7 +45,9 @@ def write_replays(
             arrivals = _ROOM_FOR_CHANCE * max(least_requests, _LEAST_POISSON_REQUESTS) * hosts
             span = _fresh_span(worst, share, shares, max(least_seconds, arrivals / search.demand.peak_rate))
             trial = search.trial(hosts, 1, span, search.demand.schedule)
-        requests, judged = _shares_in_turn(search, trial, span, _hosts_for(trial, span, share, shares), least_requests)
+        requests, judged = _shares_in_turn(
+            estimate, trial, span, _hosts_for(trial, span, share, shares), least_requests
+        )
         rows = _timed_rows(requests) if task is ModelTask.GENERATE else _text_rows(requests, task, share)
         content = "".join(json.dumps(row) + "\n" for row in rows).encode()
         sha256 = hashlib.sha256(content).hexdigest()
@@ -89,24 +93,26 @@ def _hosts_for(trial: Trial, span: Span, share: int, shares: int) -> list[int]:
 
 
 def _shares_in_turn(
-    search: FleetSearch, trial: Trial, span: Span, hosts: list[int], least_requests: int
+    estimate: Estimate, trial: Trial, span: Span, hosts: list[int], least_requests: int
 ) -> tuple[list[MadeUpRequest], list[list[int]]]:
     """Returns the first host's requests, and the next ones' after them while they are too few for the percentile.
 
-    For `least_requests`, it goes on however long that takes, and begins again with the first host.
+    To have `least_requests`, or to be as long as a replay that broke down, it begins again with the first host.
     """
     requests: list[MadeUpRequest] = []
     judged = []
     count = 0
     seconds = 0.0
-    for turn in range(max(len(hosts), least_requests)):
-        share = share_of(search.model, trial, span, hosts[turn % len(hosts)], seed=turn)
+    for turn in range(max(len(hosts), least_requests, estimate.longest_breakdown)):
+        share = share_of(estimate.fit.model, trial, span, hosts[turn % len(hosts)], seed=turn)
         judged.append([len(requests) + share.first, len(requests) + share.end])
         requests += [replace(each, time=each.time + seconds) for each in share.requests]
         count += share.end - share.first
         seconds += share.seconds
-        is_long = turn + 1 >= len(hosts) or seconds > _LONG_ENOUGH_SECONDS
-        if count >= requests_needed(search.slo.highest_percentile) or (is_long and count >= least_requests):
+        if count < least_requests or len(requests) < estimate.longest_breakdown:
+            continue
+        can_tell_alone = count >= requests_needed(estimate.slo.highest_percentile)
+        if can_tell_alone or turn + 1 >= len(hosts) or seconds > _LONG_ENOUGH_SECONDS:
             break
     return requests, judged
 

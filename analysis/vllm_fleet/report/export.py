@@ -191,7 +191,7 @@ def _fleet(count: HostCount | None) -> CountedFleet | None:
         "routing": estimate.routing,
         "peak_rate": count.peak_rate,
         "highest_rate": count.highest_rate,
-        "texts_a_request": float(estimate.demand.traffic.texts.mean()),
+        "texts_a_request": estimate.demand.texts_a_request,
         "worst_window_ms": {str(limit): value for limit, value in estimate.at_the_peak.slo_check.observed_ms.items()},
         "step_seconds": estimate.fit.model.costs._asdict(),
         "margin": estimate.caution - 1,

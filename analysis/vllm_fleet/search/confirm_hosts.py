@@ -17,7 +17,6 @@ from vllm_fleet.search.rounds import NothingMeasured, Round, Rounds, Say, Search
 from vllm_fleet.search.server_under_test import CountRequests, Subject
 from vllm_fleet.study.workloads import ReplayFile
 
-_STEP = 1.07  # The least change in the number of hosts that is worth another round.
 MOST_ROUNDS = 5  # Of one command. Another goes on from there.
 _LEAST_FIRST_RUNS = 3
 
@@ -30,16 +29,6 @@ def has_demand(subject: Subject) -> bool:
         return False
     study = subject.study.model_copy(update={"workloads": {subject.workload_name: subject.workload}})
     return stored_log(study, subject.workload_name).summary.profile["arrivals"] is not None
-
-
-def next_fleet(estimate: Estimate) -> int | None:
-    """Returns the number of hosts to replay next, or None if no further replay would change the answer."""
-    if estimate.why_no_replay or not estimate.most:
-        return None
-    hosts = max(estimate.most, math.ceil(estimate.most_that_missed * _STEP))
-    if estimate.enough and hosts * _STEP > estimate.enough:
-        return None
-    return hosts
 
 
 class HostsSearch:
@@ -77,11 +66,11 @@ class HostsSearch:
             raise NothingMeasured(f"{first.why_no_series(subject.server.variant)} Run again to go on from here.")
         estimate = self._estimate(runs)
         for _ in range(MOST_ROUNDS):
-            hosts = next_fleet(estimate)
+            hosts = estimate.next_to_replay
             if not hosts:
                 break
             files = write_replays(
-                estimate.search,
+                estimate,
                 hosts,
                 subject.workload.rules.task,
                 self._rounds.folder / ".replays",
@@ -99,7 +88,7 @@ class HostsSearch:
                 raise NothingMeasured(
                     f"A replay failed. {done.why_no_series(subject.server.variant)} Run again to go on from here."
                 )
-            self._say(f"that {'meets' if replayed[0].meets else 'misses'} the SLO")
+            self._say(f"for {plural(hosts, 'host')}, that {'meets' if replayed[0].meets else 'misses'} the SLO")
         return self._answer(estimate, out_of_time=False)
 
     def _measure(self, replays: list[ReplayFile], repeats: int) -> Round:

@@ -133,6 +133,23 @@ def test_the_limit_on_load_is_that_for_the_served_slo_or_else_a_warning(tmp_path
     assert (warnings_of(fleet.serve("a")), "> 1.8" in fleet.text("alerts.yml")) == ("", True)
 
 
+def test_the_limit_is_that_of_the_slowest_instance_even_if_a_faster_one_is_confirmed(tmp_path):
+    fleet = Fleet(tmp_path)
+    fleet.count("s", host="slow", highest_rate=4.0)
+    fleet.count("s-capacity", host="fast", is_confirmed=True)
+    fleet.serve("a")
+    assert "> 0.9" in fleet.text("alerts.yml")
+
+
+def test_a_count_of_one_host_leaves_the_routing_as_it_is(tmp_path):
+    fleet = Fleet(tmp_path)
+    fleet.count("s", routing="conversations")
+    fleet.serve("a")
+    fleet.count("s", hosts=1)
+    fleet.serve("a")
+    assert "stick on" in fleet.text()
+
+
 def test_a_fault_on_the_controller_does_not_stop_a_rollout(tmp_path):
     (tmp_path / "_serving").touch()
     assert "are out of date" in Fleet(tmp_path).serve("a").events[0].text

@@ -6,12 +6,12 @@ import re
 from dataclasses import replace
 
 import pytest
+from vllm_fleet.contract.metrics import TEXTS
 from vllm_fleet.contract.model_tasks import ModelTask
 from vllm_fleet.counting.replay_files import write_replays
 from vllm_fleet.report.options import Options
 from vllm_fleet.report.write import write_results
 from vllm_fleet.results.load import Results
-from vllm_fleet.search.confirm_hosts import next_fleet
 from vllm_fleet.study.slo import parse_slo
 
 from tests.unit.counting.ground_truth import carry
@@ -95,7 +95,7 @@ def test_only_whole_and_sound_replays_of_that_very_server_confirm(confirmed, fau
 def test_a_server_that_is_slower_than_its_runs_said_is_stepped_up_until_it_holds(tmp_path):
     host = Host(world_of(tmp_path), SMALL)
     host.closed_loops()
-    first = next_fleet(host.estimate())
+    first = host.estimate().next_to_replay
     host.hardware = SMALL.slowed(1.35)
     estimate = host.confirm()
     assert (estimate.fleets[0].hosts, estimate.fleets[0].meets) == (first, False)
@@ -189,6 +189,67 @@ def test_one_confirmed_host_has_room_for_a_start_that_is_as_slow_as_starts_come(
     assert fresh.holds(SMALL.slowed(1.1), 1, "least connections")
 
 
+@pytest.mark.parametrize("fault", ["it was slow", "it died"])
+def test_growth_ends_below_the_load_at_which_a_replay_missed(tmp_path, fault):
+    host = Host(world_of(tmp_path, rate=5), SMALL)
+    host.closed_loops(repeats=2)
+    missed = host.estimate().next_to_replay + 2
+    host.hardware = SMALL.slowed(4 if fault == "it was slow" else 1)
+    host.replay(host.estimate(), missed, shares=1)
+    if fault == "it died":
+        break_down(host.replays[0])
+    host.hardware = SMALL
+    estimate = host.confirm()
+    peak = estimate.demand.peak_rate
+    assert peak <= estimate.highest_rate < peak * estimate.enough / missed
+    assert fault == "it was slow" or estimate.highest_rate == peak
+
+
+def test_a_server_that_loses_every_so_many_requests_does_not_pass_by_a_shorter_replay(tmp_path):
+    host = Host(world_of(tmp_path, rate=4), SMALL)
+    host.closed_loops()
+    host.replay(host.estimate(), 30, shares=1)
+    host.replay(host.estimate(), host.estimate().needed, shares=1)
+    break_down(host.replays[-1])
+    estimate = host.estimate()
+    assert (host.replays[0].load.prompts < estimate.longest_breakdown, estimate.confirmation) == (True, None)
+    host.replay(estimate, estimate.next_to_replay, shares=1)
+    assert host.replays[-1].load.prompts >= estimate.longest_breakdown
+
+
+def test_a_number_confirmed_under_a_far_tighter_slo_is_no_order_and_loses_to_no_dearer_type(tmp_path):
+    world = world_of(tmp_path, rate=4)
+    cheap, dear = Host(world, SMALL, name="cheap"), Host(world, SMALL, name="dear")
+    world.slo = parse_slo("ttft:p95<1s,tpot:p95<120ms")
+    for host in (cheap, dear):
+        host.closed_loops()
+    tight = cheap.confirm().enough
+    world.slo = parse_slo("ttft:p95<5s,tpot:p95<300ms")
+    group, text = reported(world, cheap, dear, prices={"cheap": 2, "dear": 4})
+    order = group["order"]
+    assert (order["server"], order["hosts"] < tight / 2, order["decided"]) == ("cheap", True, False)
+    assert "vllm-fleet capacity" in order["remedy"] and "fewer have not been tried" in text
+    assert cheap.confirm().enough <= order["hosts"] + 1
+
+
+@pytest.mark.parametrize("slower", [1.15, 1.6])
+def test_an_order_is_counted_from_the_slowest_host_of_a_type_and_says_so(tmp_path, slower):
+    world = world_of(tmp_path, rate=5)
+    fast, slow = Host(world, SMALL, name="fast"), Host(world, SMALL.slowed(slower), name="slow")
+    for run in fast.closed_loops() + slow.closed_loops():
+        run.host = replace(run.host, cpu="the same")
+    group, text = reported(world, fast, slow, prices={"fast": 2, "slow": 2})
+    assert (group["order"]["server"], group["order"]["hosts"]) == ("slow", slow.estimate().needed)
+    assert f"Like fast, it would take about {fast.estimate().needed} hosts" in text
+
+
+def test_a_count_says_if_its_requests_have_other_numbers_of_texts_than_those_measured(tmp_path):
+    host = Host(world_of(tmp_path), SMALL)
+    for run in host.closed_loops(loads=[4], prompts=12):
+        run.metrics[TEXTS] = 4 * 12
+    assert "texts, 1 to a request, where those measured had 4" in reported(host.world, host)[1]
+
+
 def test_who_passes_its_highest_rate_does_not_lose_on_it(tmp_path):
     world = world_of(tmp_path, "poisson", has_times=False, target_rate=30)
     small, large = Host(world, SMALL, name="small"), Host(world, SMALL.slowed(1 / 5), name="large")
@@ -244,7 +305,7 @@ def test_a_burst_grows_with_its_log(tmp_path):
     assert host.estimate().needed >= 1.7 * today.needed
     assert today.highest_rate < 1.3 * today.demand.peak_rate
 
-    files = write_replays(today.search, today.needed, ModelTask.GENERATE, tmp_path, shares=3, least_seconds=60)
+    files = write_replays(today, today.needed, ModelTask.GENERATE, tmp_path, shares=3, least_seconds=60)
     assert sum(end - first for file in files for first, end in file.replay["judged"]) >= 150
 
 
@@ -260,7 +321,7 @@ def test_a_server_that_drafts_tokens_is_counted_and_not_replayed(tmp_path):
     for run in host.closed_loops(loads=[4], prompts=12):
         run.limits = replace(run.limits, speculates=True)
     estimate = host.estimate()
-    assert (estimate.needed > 1, next_fleet(estimate)) == (True, None)
+    assert (estimate.needed > 1, estimate.next_to_replay) == (True, None)
     assert "no replay can confirm it, because the server drafts tokens" in reported(host.world, host)[1]
 
 
@@ -268,7 +329,7 @@ def test_poisson_shares_are_fresh_and_the_same_search_writes_the_same_files(tmp_
     host = Host(world_of(tmp_path, "poisson", has_times=False, target_rate=0.3), SMALL)
     host.closed_loops(loads=[4], prompts=12)
     first, again = (
-        write_replays(host.estimate().search, 1, ModelTask.GENERATE, tmp_path, shares=3, least_seconds=60) for _ in "12"
+        write_replays(host.estimate(), 1, ModelTask.GENERATE, tmp_path, shares=3, least_seconds=60) for _ in "12"
     )
     assert (first == again, len({file.path for file in first})) == (True, 3)
 

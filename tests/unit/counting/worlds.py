@@ -15,7 +15,7 @@ from vllm_fleet.counting.replay_files import write_replays
 from vllm_fleet.request_log.reader import read_log
 from vllm_fleet.request_log.summary import Wanted
 from vllm_fleet.results.measurement import OUR_TOOL, Load, MeasuredHost, MeasuredWorkload, Requests, Run, ServerLimits
-from vllm_fleet.search.confirm_hosts import MOST_ROUNDS, next_fleet
+from vllm_fleet.search.confirm_hosts import MOST_ROUNDS
 from vllm_fleet.study.slo import parse_slo
 
 from tests.unit.counting.ground_truth import BLOCK, Hardware, Request, carry, keeps_the_slo
@@ -126,7 +126,7 @@ class Host:
     def confirm(self):
         estimate = self.estimate()
         for _ in range(MOST_ROUNDS):
-            hosts = next_fleet(estimate)
+            hosts = estimate.next_to_replay
             if not hosts:
                 break
             self.replay(estimate, hosts)
@@ -135,7 +135,7 @@ class Host:
 
     def replay(self, estimate, hosts, shares=3):
         folder = self.world.folder / ".replays"
-        for file in write_replays(estimate.search, hosts, ModelTask.GENERATE, folder, shares=shares, least_seconds=60):
+        for file in write_replays(estimate, hosts, ModelTask.GENERATE, folder, shares=shares, least_seconds=60):
             rows = map(json.loads, Path(file.path).read_text().splitlines())
             sent = [
                 Request(row["timestamp"], row["input_length"], row["output_length"], row["hash_ids"]) for row in rows

@@ -56,8 +56,8 @@ def test_a_replay_is_a_valid_run_of_its_files_requests_and_confirms(simulated_ho
     controller.run(remote)
     runs = load_results([remote.study_folder]).runs
     slo = parse_slo("e2el:p50<9s")
-    search = estimate_hosts(runs, [], slo, target_rate=2).search
-    files = write_replays(search, 1, KINDS[kind].task, simulated_host.folder / "replays", shares=2, least_seconds=5)
+    estimate = estimate_hosts(runs, [], slo, target_rate=2)
+    files = write_replays(estimate, 1, KINDS[kind].task, simulated_host.folder / "replays", shares=2, least_seconds=5)
     workload["replays"] = [json.loads(file.model_dump_json()) for file in files]
     controller.run(controller.remote(workloads={"w": workload}))
 

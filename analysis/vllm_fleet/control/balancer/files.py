@@ -71,13 +71,17 @@ def _backend(
     remote: Remote, plan: ServingPlan, listing: ServedListing, counts: StoredCounts, earlier: Backend | None
 ) -> Backend:
     server = plan["servers"][listing["name"]]
-    slo = remote.study.slo
+    slo: str | None = None
     routing: Routing = "least connections"
-    highest_rate = None
-    if count := counts.find(plan["host"], server["model"], server["variant"]):
-        slo, routing, highest_rate = slo or count.slo, count.fleet["routing"], count.rate_a_host
-    elif earlier:  # A lost report or a new fleet_study must not undo the routing that the fleet was sized for.
-        slo, routing, highest_rate = slo or earlier["slo"], earlier["routing"], earlier["highest_rate"]
+    highest_rate: float | None = None
+    if earlier:  # A lost report or a new fleet_study must not undo the routing that the fleet was sized for.
+        slo, routing, highest_rate = earlier["slo"], earlier["routing"], earlier["highest_rate"]
+    count = counts.find(plan["host"], server["model"], server["variant"])
+    if count:
+        slo, highest_rate = count.slo, count.rate_a_host
+        if count.fleet["hosts"] > 1:  # One host has no routing.
+            routing = count.fleet["routing"]
+    slo = remote.study.slo or slo
     limits = parse_slo(slo).on(CLIENT_KINDS[server["kind"]].slo_latencies) if slo else None
     return {
         "host": remote.name,

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from vllm_fleet.common.group_by import group_by
 from vllm_fleet.common.run_folders import search_study_name
 from vllm_fleet.contract.counted_fleet import CountedFleet
 from vllm_fleet.contract.run_record import HostRecord
@@ -63,15 +64,18 @@ class StoredCounts:
                 "`vllm-fleet capacity` makes one."
             )
             return None
-        best = min(
-            found, key=lambda each: (self._is_for_another_slo(each), not each.fleet["is_confirmed"], each.rate_a_host)
-        )
+        # As in an order, a type of host counts by its slowest instance.
+        by_instance = group_by(found, lambda each: each.fleet["host"]).values()
+        best = min((min(own, key=self._preference) for own in by_instance), key=lambda each: each.rate_a_host)
         if self._is_for_another_slo(best):
             self._remote.warn(
                 f"The alert on the load of {model} has the limit for {best.slo}, which is not fleet_slo. "
                 "Run `vllm-fleet capacity` without --slo, and serve again."
             )
         return best
+
+    def _preference(self, count: Count) -> tuple[bool, bool, float]:
+        return self._is_for_another_slo(count), not count.fleet["is_confirmed"], count.rate_a_host
 
     def _is_for_another_slo(self, count: Count) -> bool:
         slo = self._remote.study.slo

@@ -171,7 +171,7 @@ def _cautions(findings: Findings) -> Iterator[str]:
             "Measure the one that you choose in whole runs."
         )
     if thin := [each.series.name for each in capacities if each.attainment and each.attainment.too_few]:
-        yield f"too few requests to be sure of the SLO's percentile for {first_few(thin)}."
+        yield f"too few requests at the best load of {first_few(thin)} to be sure of the SLO's percentile there."
 
 
 def _caveats(findings: Findings) -> Iterator[Line]:

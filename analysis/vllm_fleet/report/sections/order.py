@@ -45,6 +45,12 @@ def _how_sure(each: GroupFindings, order: Order, doubts: list[UndecidedReason]) 
     elif order.others:
         yield f"At 95% confidence, no other server measured needs over {TOLERANCE:.0%} less."
     yield confidence(best)
+    if order.twins:
+        fastest = min(order.twins, key=lambda twin: twin.recommended)
+        yield (
+            f"It is counted from the slowest of {len(order.twins) + 1} hosts of one type. "
+            f"Like {name_of(fastest.capacity)}, it would take {count_words(fastest)}."
+        )
     weaknesses = list(cautions(best.estimate)) if best.estimate else []
     weaknesses += [f"runs failed at {load}" for load in best.capacity.series.overloaded]
     if any(point.suspect for point in best.capacity.series.points.values()):

@@ -12,6 +12,7 @@ from vllm_fleet.counting.slo_windows import SloCheck
 from vllm_fleet.report.text.formatting import HOURS_A_MONTH, format_number, listed, money, plural
 
 _FAR_BEYOND = 2  # Times the requests in flight that any run had.
+_OTHER_TEXTS = 0.25  # A sample differs from its log by less, and a batch_size by more.
 
 
 def rate_words(rate: float) -> str:
@@ -85,11 +86,16 @@ def cautions(estimate: Estimate) -> Iterator[str]:
         yield f"no replay can confirm it, because {estimate.why_no_replay}"
     if miss := estimate.largest_miss:
         yield _missed(miss)
+    if estimate.confirmation and estimate.is_confirmation_outdated:
+        yield f"replays met the SLO for {estimate.confirmation.hosts} hosts, and fewer have not been tried"
     if estimate.has_too_short_replays and not estimate.enough:
         yield f"the replays so far have too few requests to tell p{estimate.slo.highest_percentile:g}"
     if estimate.search.safe_rate < math.inf:
         carried = a_second(estimate.search.safe_rate)
         yield f"the server broke down under load, so no host is given over the {carried} that it carried below that"
+    texts, measured = estimate.demand.texts_a_request, estimate.demand.texts_measured
+    if not math.isclose(texts, measured, rel_tol=_OTHER_TEXTS):
+        yield f"it is for your log's own texts, {texts:.3g} to a request, where those measured had {measured:.3g}"
     if estimate.demand.has_times and not estimate.demand.is_whole:
         yield "the log is so long that only the stretch around its peak was simulated"
     trial = estimate.at_the_peak
