@@ -25,7 +25,7 @@ def one_case(case: tuple[int, str, float]) -> Any:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=20, help="for each pattern of traffic and each noise")
+    parser.add_argument("--seeds", type=int, default=40, help="for each pattern of traffic and each noise")
     parser.add_argument(
         "--first", type=int, default=100, help="the first seed; the method was tuned on those below 100"
     )
