@@ -36,7 +36,7 @@ class Demand:
     def has_times(self) -> bool:
         return bool(len(self.traffic.times))
 
-    @property
+    @cached_property
     def texts_a_request(self) -> float:
         return float(self.traffic.texts.mean())
 

@@ -77,7 +77,7 @@ class Estimate:
 
     @cached_property
     def needed(self) -> int | None:
-        """The likeliest number. None if even idle hosts miss the SLO."""
+        """The likeliest number of hosts. None if even idle hosts miss the SLO."""
         return self.simulated and max(self.simulated, self.most_that_missed + 1)
 
     @property
@@ -91,11 +91,11 @@ class Estimate:
 
     @cached_property
     def most(self) -> int | None:
-        """The number if the server is as slow as its runs allow. None if even idle hosts would then miss the SLO."""
+        """The hosts that it takes if the server is as slow as its runs allow. None if idle ones would then miss."""
         return self.simulated and self.search.hosts_for_hard_windows(self.caution, least=self.simulated)
 
     def needed_if_faster(self, factor: float) -> int | None:
-        """The number if the server is faster by this factor."""
+        """The hosts that it takes if the server is faster by this factor."""
         hosts = self.search.hosts_for_hard_windows(1 / factor)
         return min(hosts, self.needed) if hosts and self.needed else hosts
 
@@ -108,7 +108,7 @@ class Estimate:
         """The largest fleet whose replays missed the SLO. That stands, or trying again would end in a lucky pass."""
         return next((each for each in reversed(self._routed_alike) if not each.meets), None)
 
-    @property
+    @cached_property
     def longest_breakdown(self) -> int:
         """The requests of the longest replay that broke down. A shorter one might pass by ending before the fault."""
         return max((run.load.prompts or 0 for each in self.fleets for run in each.runs if run.broke_down), default=0)
@@ -126,7 +126,7 @@ class Estimate:
 
     @cached_property
     def enough(self) -> int | None:
-        """A replay covers a few hosts on one day, so the number must also hold for the noise and the whole log."""
+        """The confirmed number of hosts. A replay covers only a few on one day, so it is never below `most`."""
         if not (self.confirmation and self.most) or self.is_confirmation_outdated:
             return None
         return max(self.confirmation.hosts, self.most)
@@ -171,7 +171,7 @@ class Estimate:
 
     @property
     def why_no_replay(self) -> str | None:
-        """A clause, if no replay could confirm a number."""
+        """A clause that says why no replay could confirm a number, or None if one could."""
         if self.fit.model.limits.speculates:
             return "the server drafts tokens, which the made-up tokens of a replay would not test"
         if self.most is None:

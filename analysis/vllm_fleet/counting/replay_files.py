@@ -76,7 +76,7 @@ def write_replays(
 
 
 def _fresh_span(worst: Trial, share: int, shares: int, least_seconds: float) -> Span:
-    """Poisson arrivals have no worst window, so each share gets another stretch, which is as short as will tell."""
+    """Returns a share's own stretch of Poisson arrivals, which have no worst window."""
     reply_seconds = float(worst.outcome.latencies.mean())
     last = float(worst.schedule.times[-1])
     warm_up = min(WARM_UP * reply_seconds, last / 4)

@@ -40,7 +40,7 @@ class ReplayedFleet:
 
     @property
     def is_too_short(self) -> bool:
-        """Whether they were made for a lower percentile, and have too few requests to tell this one."""
+        """Whether the replays have too few requests for the SLO's percentile, as those made for a lower one may."""
         return not self.broke_down and self.requests < self._requests_needed
 
     @cached_property

@@ -11,7 +11,7 @@ from vllm_fleet.results.measurement import Load, Run
 
 
 def safe_rate(runs: Sequence[Run], texts_a_request: float) -> float:
-    """Returns the requests a second that one host may be given, which are infinite unless load broke it down.
+    """Returns the most requests a second to give one host, or infinity if no load broke its server down.
 
     Raises NotCounted.
     """

@@ -29,9 +29,9 @@ def serving_folder(remote: Remote) -> Path:
 
 def enter_servers(remote: Remote, plan: ServingPlan, listings: list[ServedListing]) -> Path | None:
     """Returns the folder that has the files, if they could be written."""
+    counts = StoredCounts(remote)  # Before the lock, for which the other hosts wait.
 
     def change(earlier: list[Backend]) -> list[Backend]:
-        counts = StoredCounts(remote)
         by_name = {each["server"]: each for each in earlier}
         backends = [each for each in earlier if each["server"] in plan["keep"]]
         for listing in listings:

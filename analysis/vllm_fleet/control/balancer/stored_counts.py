@@ -30,12 +30,14 @@ class _Report(TypedDict):
 
 @dataclass(frozen=True)
 class Count:
+    """A counted fleet, and the SLO that it was counted for."""
+
     fleet: CountedFleet
     slo: str
 
     @property
     def rate_a_host(self) -> float:
-        """The highest, in requests as vLLM's metrics count them."""
+        """The highest rate that one host carries, in requests as vLLM's metrics count them."""
         return self.fleet["highest_rate"] * self.fleet["texts_a_request"] / self.fleet["hosts"]
 
 
@@ -45,8 +47,7 @@ class StoredCounts:
         self._counts: list[Count] = []
         study = remote.study_folder
         for folder in (study.with_name(search_study_name(study.name, "capacity")), study):
-            if (folder / REPORT_JSON).exists():
-                self._read(folder)
+            self._read(folder)
 
     def find(self, host: HostRecord, model: str, variant: str) -> Count | None:
         """Returns the count for a server on this type of host, and tells the user if it has none that fits."""
@@ -84,6 +85,8 @@ class StoredCounts:
     def _read(self, folder: Path) -> None:
         try:
             report = TypeAdapter(_Report).validate_json((folder / REPORT_JSON).read_bytes())
+        except (FileNotFoundError, NotADirectoryError):
+            return
         except (OSError, ValidationError):
             self._remote.warn(
                 f"{folder / REPORT_JSON} cannot be read, so the balancer and the alerts do not follow its count. "
