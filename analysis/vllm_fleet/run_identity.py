@@ -166,7 +166,7 @@ def _describe_build(plan: StudyPlan, server: OwnServer | ServerAtUrl) -> BuildRe
 
 def _describe_model(plan: StudyPlan, server: OwnServer | ServerAtUrl) -> ModelRecord:
     model = plan["models"][server["model"]]
-    return {
+    described: ModelRecord = {
         "name": model["name"],
         "id": model["id"],
         "family": model["family"],
@@ -174,6 +174,9 @@ def _describe_model(plan: StudyPlan, server: OwnServer | ServerAtUrl) -> ModelRe
         # Of somebody else's server we know only the revision of our own copy of the tokenizer.
         "revision": model["revision"] if server["build"] else None,
     }
+    if quantized := model.get("quantized"):
+        described["quantized"] = quantized
+    return described
 
 
 def _build_contents(run: RunDescription) -> dict[str, object]:

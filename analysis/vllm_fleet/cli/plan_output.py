@@ -49,6 +49,7 @@ class PlanView(Budget):
     skipped: list[SkippedServer]
     runs: int | None
     warnings: list[str]
+    likely_gains: list[str]  # That the study does not try.
     download_bytes: int | None
     logs: dict[str, LogProfile]  # By workload.
     servers: list[ServerView]
@@ -63,6 +64,7 @@ def plan_view(host: str, preflight: Preflight) -> PlanView:
         "skipped": [],
         "runs": None,
         "warnings": [],
+        "likely_gains": [],
         "download_bytes": None,
         "logs": {},
         "servers": [],
@@ -73,6 +75,7 @@ def plan_view(host: str, preflight: Preflight) -> PlanView:
         view["problems"] = assessment["problems"]
         view["skipped"] = assessment["skipped"]
         view["warnings"] = assessment["warnings"]
+        view["likely_gains"] = assessment.get("likely_gains", [])
         view["logs"] = assessment.get("logs", {})
         view["download_bytes"] = assessment["missing"]["download_bytes"] if assessment["missing"] else 0
         view = {**view, **assessment.get("budget", NO_BUDGET)}
@@ -121,6 +124,7 @@ def plan_text(view: PlanView) -> str:
     lines += _budget_lines(view)
     lines += [f"Problem: {problem}" for problem in view["problems"] + skipped_lines(view["skipped"])]
     lines += [f"Warning: {warning}" for warning in view["warnings"]]
+    lines += [f"Not tried: {gain}" for gain in view["likely_gains"]]
     for server in view["servers"]:
         lines += ["", f"-- {server['name']}", _settings_table(server)]
         lines += [f"Warning: {warning}" for warning in server["warnings"]]

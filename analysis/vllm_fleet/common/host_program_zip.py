@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from importlib.resources.abc import Traversable
 
-_ON_HOSTS = ("host", "hub", "migrations", "prompts", "speed", "kinds", "upstream", "contract", "common")
+_ON_HOSTS = ("host", "quantizer", "hub", "migrations", "prompts", "speed", "kinds", "upstream", "contract", "common")
 _MAIN = b"from vllm_fleet.host.main import main\n\nmain()\n"
 
 

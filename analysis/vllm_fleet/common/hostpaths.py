@@ -39,8 +39,13 @@ def server_of_unit(served: str) -> str:
 
 
 def model_marker(folder: str | Path) -> Path:
-    """The file that says that a model's download is whole."""
+    """The file that says that a model's download, or a checkpoint that was made here, is whole."""
     return Path(folder, MODEL_MARKER)
+
+
+def calibration_file(checkpoint: str | Path) -> Path:
+    """The calibration from which a host makes the checkpoint in this folder."""
+    return Path(checkpoint, ".fleet-calibration.json")
 
 
 def subset_marker(subset: str | Path) -> Path:

@@ -46,6 +46,7 @@ class ReportOptions(TypedDict):
     slo: str | None
     target_rate: float | None
     currency: str | None
+    min_score: float | None
 
 
 class SelectedHosts(TypedDict):

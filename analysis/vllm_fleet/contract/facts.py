@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, Literal, TypedDict
 
 from vllm_fleet.contract.build_questions import BuildAnswer
+from vllm_fleet.contract.checkpoints import PlannedCheckpoint, StoredCheckpoint
 from vllm_fleet.contract.prompt_subsets import SubsetSizing
 from vllm_fleet.contract.typing_compat import NotRequired
 
@@ -66,6 +67,8 @@ class FoundModel(TypedDict):
     checksums: dict[str, str]
     weights_bytes: int
     download_bytes: int
+    # With `quantize`. The config and the weights' bytes are then this checkpoint's, and the rest is its source's.
+    checkpoint: NotRequired[PlannedCheckpoint]
 
 
 class LookupFailure(TypedDict):
@@ -128,6 +131,7 @@ class Installed(TypedDict):
     private_variables: list[str]  # The names of those that served servers have, such as their keys.
     answers: dict[str, BuildAnswer]  # What the builds have said, by the question's key.
     subsets: dict[str, SubsetSizing]  # By the path of the marker, for those of whole requests.
+    checkpoints: dict[str, StoredCheckpoint]  # Those that were made here, by folder.
 
 
 class HostReading(TypedDict):

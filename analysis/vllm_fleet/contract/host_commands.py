@@ -8,6 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Generic, TypedDict, TypeVar, Union
 
+from vllm_fleet.contract.checkpoints import Calibration
 from vllm_fleet.contract.current_servers import CurrentServer
 from vllm_fleet.contract.facts import HostQuery, HostReading
 from vllm_fleet.contract.manifest import Manifest, RootFacts
@@ -146,6 +147,7 @@ FACTS = Command[HostQuery, HostReading]("facts", "inspect.facts:read_host")
 CURRENT_SERVERS = Command[str, list[CurrentServer]]("current-servers", "inspect.current_servers:read_current_servers")
 SERVED = Command[ServedQuery, LiveServers]("served", "inspect.serving_status:read_served")
 NEEDS = Command[list[str], dict[str, list[str]]]("needs", "inspect.builds_and_models_in_use:read_needs")
+CALIBRATION = Command[str, Union[Calibration, None]]("calibration", "inspect.installed:read_calibration")
 STUDIES = Command[str, list[str]]("studies", "inspect.runs:studies_in")
 RUNS = Command[str, dict[str, RunCopy]]("runs", "inspect.runs:read_runs")
 

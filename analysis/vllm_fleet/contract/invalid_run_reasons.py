@@ -46,7 +46,7 @@ class Code(Enum):
     BAD_EMBEDDING = _SERVER, "An embedding is all zeros, or is not numbers."
     BAD_SCORE = _SERVER, "A document's score is not a number."
     QUALITY_CHECK_FAILED = _SERVER, "The quality check failed ({status}: {reply})."
-    NO_LOGPROBS = _SERVER, "The server does not return its prompt's log-probabilities."
+    NO_LOGPROBS = _SERVER, "The server does not return its tokens' log-probabilities."
     KEY_IGNORED = _SERVER, "The server answers without its API key."
     UNGUARDED_PORT = _SERVER, "vLLM also opened port {port} to the network, and no key guards that."
 

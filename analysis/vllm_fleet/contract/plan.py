@@ -11,7 +11,9 @@ from typing import Literal, TypedDict
 
 from vllm_fleet.common.hostpaths import PathNames
 from vllm_fleet.contract.build_questions import BuildQuestion
+from vllm_fleet.contract.checkpoints import CheckpointOrder, MadeCheckpoint
 from vllm_fleet.contract.prompt_subsets import SubsetPlan
+from vllm_fleet.contract.quality_check import CheckText
 from vllm_fleet.contract.request_log import LogProfile
 from vllm_fleet.contract.rollout_and_status import KeyName
 from vllm_fleet.contract.run_record import Hardware, HostRecord, LoadPoint, ServerSettings, Slice, WorkloadRecord
@@ -90,6 +92,9 @@ class ModelPlan(TypedDict):
     vocabulary: str | None
     vocab_size: int
     files: list[str]
+    # With `quantize`: the folder of its source, which `prune` must keep, and the checkpoint once it is made.
+    source: NotRequired[str]
+    quantized: NotRequired[MadeCheckpoint | None]
 
 
 class NamedServer(TypedDict):
@@ -149,11 +154,6 @@ class Unit(TypedDict):
     env: dict[str, str]
     container: Container | None
     suffix: NotRequired[str]  # Of a measured one's log and secrets, which keeps them apart from a rival's.
-
-
-class CheckText(TypedDict):
-    passages: list[str]
-    questions: list[str]
 
 
 class PlannedPoint(TypedDict):
@@ -282,6 +282,8 @@ class Missing(TypedDict):
     builds: list[str]
     questions: list[BuildQuestion]  # Those that the builds have not answered yet.
     models: list[ModelDownload]
+    checkpoints: list[CheckpointOrder]
+    quantizer: BuildPlan | None  # If there are any of those.
     download_bytes: int
     disk_bytes: int
     # What a controller that fetches for the host must know of it.
@@ -302,7 +304,9 @@ class Assessment(TypedDict):
 class StudyAssessment(Assessment):
     plan: SizedStudy | None
     logs: NotRequired[dict[str, LogProfile]]  # By workload.
-    budget: NotRequired[Budget]  # Only `plan` asks for it.
+    # Only `plan` asks for these.
+    budget: NotRequired[Budget]
+    likely_gains: NotRequired[list[str]]
 
 
 class ServingAssessment(Assessment):

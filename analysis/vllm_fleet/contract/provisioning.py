@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Literal, TypedDict, Union
 
 from vllm_fleet.contract.build_questions import BuildQuestion
+from vllm_fleet.contract.checkpoints import Calibration, CheckpointOrder
 from vllm_fleet.contract.facts import FileState, Proof
 from vllm_fleet.contract.host_secrets import HostSecrets
-from vllm_fleet.contract.plan import ModelDownload, SizedServing, SizedStudy, Unit
+from vllm_fleet.contract.plan import BuildPlan, ModelDownload, SizedServing, SizedStudy, Unit
 from vllm_fleet.contract.progress import ActiveStudy
 
 CLAIM_LOST = (
@@ -45,6 +46,9 @@ class StepInput(TypedDict):
     secrets: HostSecrets
     models: list[ModelDownload]  # Those that the host lacks.
     questions: list[BuildQuestion]  # Those that its builds have not answered.
+    checkpoints: list[CheckpointOrder]  # Those that it is still to make.
+    quantizer: BuildPlan | None
+    calibrations: dict[str, Calibration]  # By a checkpoint's folder. Only the steps that use them are given any.
     closed_network: bool  # Then it downloads nothing.
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Literal
 
+from vllm_fleet.contract.checkpoints import MadeCheckpoint
 from vllm_fleet.contract.failure import Failure
 from vllm_fleet.contract.invalid_run_reasons import Reason
 from vllm_fleet.contract.prompt_subsets import SentRequests
@@ -61,6 +62,7 @@ class ModelRecord(TypedDict):
     family: str
     precision: str | None
     revision: str | None
+    quantized: NotRequired[MadeCheckpoint]  # If its host made it from that id and revision.
 
 
 class _SettingsOfEveryRecord(TypedDict):

@@ -55,7 +55,13 @@ def check_variables(remote: Remote, purpose: str | None, stages: list[str]) -> C
 
 
 def report_options(study: Study) -> ReportOptions:
-    return {"baseline": study.baseline, "slo": study.slo, "target_rate": study.target_rate, "currency": study.currency}
+    return {
+        "baseline": study.baseline,
+        "slo": study.slo,
+        "target_rate": study.target_rate,
+        "currency": study.currency,
+        "min_score": study.min_score,
+    }
 
 
 def _removes_or_restarts(study: Study, purpose: str | None, stages: list[str]) -> bool:

@@ -66,7 +66,7 @@ def choose_order(
         slowest.values(), key=lambda each: (cost(each.capacity, each.recommended), _tie_breaker(each))
     )
 
-    doubts = list(servers.absent)
+    doubts = [*servers.absent, *servers.doubts[best.capacity.series]]
     if ranking:
         doubts += [each for each in ranking.undecided_reasons if each.remedy is Remedy.REDO_SUSPECT]
     to_beat = cost(best.capacity, best.needed) / (1 + TOLERANCE)

@@ -56,6 +56,10 @@ def main() -> None:
         from vllm_fleet.host.in_build import prepare_model_or_subset
 
         prepare_model_or_subset.prepare_from_standard_input(*rest)
+    elif word == "quantize":
+        from vllm_fleet.quantizer.main import quantize_from_standard_input
+
+        quantize_from_standard_input()
     elif word == "job":
         from vllm_fleet.host.provision import run_steps
 

@@ -4,8 +4,8 @@ from vllm_fleet.kinds.base import CheckKind, ClientKind, Kind, WorkloadKind
 from vllm_fleet.kinds.latency import LATENCY
 from vllm_fleet.kinds.online import ONLINE
 from vllm_fleet.kinds.pooling import EMBED, RERANK
-from vllm_fleet.kinds.pooling_quality import EMBEDDING_CHECK, RERANKING_CHECK
-from vllm_fleet.kinds.quality import QUALITY
+from vllm_fleet.kinds.quality.generation import QUALITY
+from vllm_fleet.kinds.quality.retrieval import EMBEDDING_CHECK, RERANKING_CHECK
 from vllm_fleet.kinds.throughput import THROUGHPUT
 
 # In the order of their tables.

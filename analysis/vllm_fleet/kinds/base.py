@@ -9,7 +9,7 @@ Kind         Only other tools measure it, and we read their files.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -17,8 +17,8 @@ from vllm_fleet.contract.failure import RunFailed
 from vllm_fleet.contract.invalid_run_reasons import Reason
 from vllm_fleet.contract.metrics import Latency, Metric
 from vllm_fleet.contract.model_tasks import ModelTask
-from vllm_fleet.contract.plan import CheckText
 from vllm_fleet.contract.prompt_subsets import RequestForm, SentRequests
+from vllm_fleet.contract.quality_check import CheckText, OwnTexts
 from vllm_fleet.contract.rollout_and_status import Probe
 from vllm_fleet.contract.run_evidence import CounterName
 from vllm_fleet.contract.run_record import DatasetName, LoadPoint, LoadShape, OpenRecord, WorkloadRecord
@@ -102,6 +102,22 @@ class AskedServer(Protocol):
 
     def refusal(self, request: str, status: int, text: str) -> RunFailed:
         """The failure for a first request that was refused, with what the server's log says about it."""
+
+
+class CheckedServer(Protocol):
+    """A ready server, as a quality check may use it. It adds the model's name to each request."""
+
+    def post(self, path: str, body: Mapping[str, object]) -> tuple[int, str]:
+        """The status and the text of the reply. Raises RunFailed if the server died."""
+
+    def post_all(self, bodies: Sequence[Mapping[str, object]]) -> list[tuple[int, str]]:
+        """The same for requests to the model, which are sent in batches. Raises RunFailed also if it hangs."""
+
+    def failure(self, body: Mapping[str, object], status: int, text: str) -> RunFailed:
+        """The failure for a request that was refused, with none of the user's text."""
+
+    def broken_rules(self, pairs: list[tuple[object, object]]) -> list[str | None]:
+        """For each JSON schema and value, the keyword of a rule that the value breaks."""
 
 
 @dataclass(frozen=True)
@@ -234,5 +250,5 @@ class CheckKind(ServerKind):
         return None  # `ask` fails unless every question is answered.
 
     @abstractmethod
-    def ask(self, server: AskedServer, model: str, text: CheckText, timeout: float) -> ResultJson:
-        """Put the questions to the server, and return what is to be stored as the result."""
+    def ask(self, server: CheckedServer, text: CheckText, own: Mapping[str, OwnTexts]) -> ResultJson:
+        """Ask the server, and return what is to be stored as the result. `own` has the user's texts by workload."""

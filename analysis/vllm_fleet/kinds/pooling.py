@@ -110,12 +110,11 @@ class Pooling(ClientKind):
             arguments += [bench_arguments.RANGE_RATIO, str(ratio)]
         return arguments
 
-    def _answer(self, server: AskedServer, body: Mapping[str, object], timeout: float) -> ResultJson:
+    def _answer(self, server: AskedServer, body: Mapping[str, object], timeout: float) -> str:
         status, text = server.post(self.endpoint, body, timeout)
         if status != 200:
             raise server.refusal(f"request to {self.endpoint}", status, text)
-        reply: ResultJson = json.loads(text)
-        return reply
+        return text
 
 
 class Embed(Pooling):
@@ -127,18 +126,18 @@ class Embed(Pooling):
     random_dataset = "random"
 
     def first_request(self, server: AskedServer, model: str, needs_chat: bool, timeout: float) -> int:
-        self.vectors(server, model, [_FIRST_TEXT], timeout)
+        self.vectors_in(self._answer(server, {"model": model, "input": [_FIRST_TEXT]}, timeout), 1)
         return 0
 
     @property
     def probe(self) -> Probe:
         return {"path": self.endpoint, "body": {"input": [_FIRST_TEXT]}}
 
-    def vectors(self, server: AskedServer, model: str, texts: list[str], timeout: float) -> list[list[float]]:
+    def vectors_in(self, answer: str, texts: int) -> list[list[float]]:
         try:
-            items = self._answer(server, {"model": model, "input": texts}, timeout)["data"]
+            items = json.loads(answer)["data"]
             by_index = {item["index"]: list(item["embedding"]) for item in items}
-            vectors = [by_index[index] for index in range(len(texts))]
+            vectors = [by_index[index] for index in range(texts)]
         except (ValueError, LookupError, TypeError):
             raise malformed_reply("embeddings in OpenAI's format") from None
         if not all(_are_numbers(vector) and any(vector) for vector in vectors):
@@ -169,19 +168,19 @@ class Rerank(Pooling):
         return TEMPLATE_TOKENS + token_span(workload["input_tokens"], workload.get("input_range"))[1] // 2
 
     def first_request(self, server: AskedServer, model: str, needs_chat: bool, timeout: float) -> int:
-        self.scores(server, model, _FIRST_TEXT, ["Blue."], timeout)
+        self.scores_in(self._answer(server, {"model": model, **self.probe["body"]}, timeout), 1)
         return TEMPLATE_TOKENS
 
     @property
     def probe(self) -> Probe:
         return {"path": self.endpoint, "body": {"query": _FIRST_TEXT, "documents": ["Blue."]}}
 
-    def scores(self, server: AskedServer, model: str, query: str, documents: list[str], timeout: float) -> list[float]:
+    def scores_in(self, answer: str, documents: int) -> list[float]:
         """The score of each document, in their order."""
         try:
-            items = self._answer(server, {"model": model, "query": query, "documents": documents}, timeout)["results"]
+            items = json.loads(answer)["results"]
             by_index = {item["index"]: item["relevance_score"] for item in items}
-            scores = [by_index[index] for index in range(len(documents))]
+            scores = [by_index[index] for index in range(documents)]
         except (ValueError, LookupError, TypeError):
             raise malformed_reply("a ranking in vLLM's format") from None
         if not _are_numbers(scores):

@@ -7,10 +7,11 @@ from vllm_fleet.contract.facts import HostFacts, Installed
 from vllm_fleet.contract.plan import NamedServer, OwnServer, Provisioning, ServerAtUrl
 from vllm_fleet.contract.run_record import HostRecord
 from vllm_fleet.kinds.base import ClientKind
+from vllm_fleet.plan.checkpoints import checkpoint_order
 from vllm_fleet.plan.distro import os_packages, package_manager
 from vllm_fleet.plan.installs import plan_build
 from vllm_fleet.plan.log_needs import LogNeeds
-from vllm_fleet.plan.models import plan_model
+from vllm_fleet.plan.models import found_model, plan_model
 from vllm_fleet.plan.server_command import ServerCommand
 from vllm_fleet.plan.sized_servers import FittedServer, SizedServers, UrlServer
 from vllm_fleet.plan.transfers import Staging
@@ -37,6 +38,8 @@ class Software:
         self.client = self.builds[study.client]
         models = dict.fromkeys(server.model for server in self.sized.servers)
         self.models = {name: plan_model(name, study, facts, self.installed, self.staging) for name in models}
+        orders = [checkpoint_order(name, study, found_model(name, study, facts), self.staging) for name in models]
+        self.checkpoint_orders = list(filter(None, orders))
 
     def provisioning(self, host: HostRecord) -> Provisioning:
         """Return what the roles need of any plan. Call it once every file has been staged."""

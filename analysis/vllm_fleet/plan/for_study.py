@@ -18,6 +18,7 @@ from vllm_fleet.plan.host_checks import build_warnings, setup_problems
 from vllm_fleet.plan.installs import installed_builds
 from vllm_fleet.plan.load_points import PointPlanner
 from vllm_fleet.plan.missing_from_host import missing_from_host
+from vllm_fleet.plan.quality_checks import min_score_problems
 from vllm_fleet.plan.request_lengths import RequestLengths
 from vllm_fleet.plan.rivals import spare_of_rivals, teams_of
 from vllm_fleet.plan.run_order import blocks_of, run_order
@@ -81,6 +82,7 @@ def assess_study(name: str, study: Study, facts: HostFacts, installed: Installed
     plan = missing = None
     try:
         plan, questions = _accepted_plan(Software(study, facts, installed, sized, paths), subsets, measured)
+        problems += min_score_problems(study)
         missing = missing_from_host(plan, questions, _tokenizers_needed(plan, study, facts, installed))
     except FleetError as error:
         problems.append(str(error))

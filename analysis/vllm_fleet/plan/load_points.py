@@ -3,18 +3,15 @@
 import math
 from collections.abc import Mapping
 from itertools import product
-from pathlib import Path
-
-import yaml
 
 from vllm_fleet.common.hashing import digest
 from vllm_fleet.contract.model_tasks import ModelTask
-from vllm_fleet.contract.plan import CheckText, NamedServer, PlannedPoint
+from vllm_fleet.contract.plan import NamedServer, PlannedPoint
 from vllm_fleet.contract.prompt_subsets import SubsetPlan
 from vllm_fleet.contract.run_record import LoadPoint, WorkloadRecord
-from vllm_fleet.kinds import CHECKS
-from vllm_fleet.kinds.base import CheckKind, ClientKind, EngineKind, ExpectedWork, SubsetFile
+from vllm_fleet.kinds.base import ClientKind, EngineKind, ExpectedWork, SubsetFile
 from vllm_fleet.plan.common_parts import Software
+from vllm_fleet.plan.quality_checks import check_points
 from vllm_fleet.plan.slices import slice_of, takes_slices
 from vllm_fleet.study.workloads import Lengths, ReplayFile, Workload, ends_of
 from vllm_fleet.upstream.bench_arguments import SAVE_WITHOUT_WARMUPS, TOKENIZER
@@ -55,11 +52,7 @@ class PointPlanner:
                     points.append(self._with_own_engine(kind, server["name"], _describe(workload, lengths), load))
                 else:
                     raise TypeError(f"the kind {kind.name} derives from neither ClientKind nor EngineKind")
-        if self._study.quality:
-            for server in self._servers.values():
-                task = self._study.workloads[server["workloads"][0]].rules.task
-                points.append(_quality_point(CHECKS[task], server["name"]))
-        return points
+        return points + check_points(self._software)
 
     def _with_client(
         self, kind: ClientKind, server: NamedServer, name: str, lengths: Lengths, load: LoadPoint
@@ -176,19 +169,6 @@ def _describe(workload: Workload, lengths: Lengths) -> WorkloadRecord:
     if workload.batch_size:
         described["batch_size"] = workload.batch_size
     return described
-
-
-def _quality_point(check: CheckKind, server: str) -> PlannedPoint:
-    text: CheckText = yaml.safe_load(Path(__file__).with_name(check.text_file).read_text(encoding="utf-8"))
-    return {
-        "server": server,
-        "unit": server,
-        "workload": {"name": check.name, "kind": check.name, "subset_sha256": digest(text)},
-        "load": {"shape": "concurrency", "value": 1, "prompts": len(text["passages"]) + len(text["questions"])},
-        "subset": None,
-        "argv": None,
-        "text": text,
-    }
 
 
 def chance_duplicates(prompts: int, vocab_size: int) -> int:

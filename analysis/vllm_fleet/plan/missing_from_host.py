@@ -6,6 +6,7 @@ from vllm_fleet.common.hostpaths import BUILD_PROOF, HostPaths
 from vllm_fleet.contract.facts import FoundModel
 from vllm_fleet.contract.plan import Missing, ModelDownload, SizedServing, SizedStudy
 from vllm_fleet.plan.build_questions import BuildQuestions
+from vllm_fleet.plan.checkpoints import plan_quantizer
 from vllm_fleet.plan.models import found_model, model_folder
 from vllm_fleet.sizing.host import GIB
 from vllm_fleet.study.schema import Study
@@ -36,7 +37,11 @@ def missing_from_host(
     by_folder = {model["path"]: needed[model["name"]]["download_bytes"] for model in models if model["whole"]}
     download_bytes = sum(by_folder.values())
     download_bytes += _SHAREGPT_BYTES * urls.count(SHAREGPT_URL)
-    disk_bytes = download_bytes
+    orders = software.checkpoint_orders
+    disk_bytes = download_bytes + sum(needed[order["name"]]["weights_bytes"] for order in orders)
+    quantizer = plan_quantizer(study, facts, paths) if orders else None
+    if quantizer and f"{quantizer['folder']}/{BUILD_PROOF}" not in present:
+        builds.append(quantizer)
     for build in builds:
         if build["image"]:
             download_bytes += _IMAGE_DOWNLOAD_BYTES
@@ -48,6 +53,8 @@ def missing_from_host(
         "questions": list(questions.unanswered.values()),
         "builds": [build["name"] for build in builds],
         "models": models,
+        "checkpoints": orders,
+        "quantizer": quantizer,
         "download_bytes": download_bytes,
         "disk_bytes": disk_bytes,
         "architecture": facts["architecture"],

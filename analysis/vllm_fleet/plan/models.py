@@ -37,6 +37,7 @@ def model_queries(study: Study, paths: HostPaths) -> list[ModelQuery]:
 
 
 def model_folder(name: str, study: Study, paths: HostPaths) -> str:
+    """The folder of the files that the model's id names. With `quantize`, those are its checkpoint's source."""
     model = study.models[name]
     if model.id.startswith("/"):
         return model.id
@@ -71,7 +72,7 @@ def plan_model(name: str, study: Study, facts: HostFacts, installed: Installed, 
     vocabulary = None
     if shape.model_type == "gpt_oss" and not study.url and _uses_vocabulary(study, installed, staging.paths):
         vocabulary = _stage_vocabulary(study, staging)
-    return {
+    planned: ModelPlan = {
         "name": name,
         "id": model.id,
         "family": study.family_of(name),
@@ -84,6 +85,10 @@ def plan_model(name: str, study: Study, facts: HostFacts, installed: Installed, 
         "revision": found["revision"],
         "files": found["files"],
     }
+    if checkpoint := found.get("checkpoint"):
+        made = checkpoint["made"]
+        return {**planned, "path": checkpoint["path"], "local": False, "source": planned["path"], "quantized": made}
+    return planned
 
 
 def _uses_vocabulary(study: Study, installed: Installed, paths: HostPaths) -> bool:

@@ -33,6 +33,7 @@ _MOST_WITH_SPARES = 2048
 # Hosts keep files with such names private.
 SAMPLE_FILE = "dataset.sample.jsonl"
 EXAMPLES_FILE = "dataset.examples.json"
+OWN_TEXTS_FILE = "dataset.check.json"
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class StoredLog:
     summary: LogSummary
     sample: Path
     examples: Path | None
+    own_texts: Path | None  # For the quality check, and to calibrate on.
     traffic: Path
 
 
@@ -67,9 +69,11 @@ def stored_log(study: Study, name: str) -> StoredLog:
             _read_into(folder, path, origin, wanted)
         if (folder / _REFUSAL).exists():
             raise FleetError(f"{variable}: {(folder / _REFUSAL).read_text(encoding='utf-8')}")
-        examples = folder / EXAMPLES_FILE
+        examples, own_texts = (
+            path if path.exists() else None for path in (folder / EXAMPLES_FILE, folder / OWN_TEXTS_FILE)
+        )
         summary = LogSummary(**read_json(folder / _SUMMARY))
-        return StoredLog(summary, folder / SAMPLE_FILE, examples if examples.exists() else None, folder / _TRAFFIC)
+        return StoredLog(summary, folder / SAMPLE_FILE, examples, own_texts, folder / _TRAFFIC)
 
 
 def _reader_mark() -> str:
@@ -111,4 +115,6 @@ def _read_into(folder: Path, path: Path, origin: str, wanted: Wanted) -> None:
     write_atomically(folder / _TRAFFIC, reading.traffic.as_bytes())
     if reading.examples:
         write_atomically(folder / EXAMPLES_FILE, json.dumps(reading.examples).encode())
+    if reading.own_texts:
+        write_atomically(folder / OWN_TEXTS_FILE, json.dumps(reading.own_texts).encode())
     write_json(folder / _SUMMARY, asdict(reading.summary))

@@ -20,6 +20,7 @@ from vllm_fleet.sizing.layout import SLACK_TOKENS, Layout, size_server
 from vllm_fleet.sizing.memory_headroom import NO_SPARE, RankNeed, Spare, spare_memory
 from vllm_fleet.sizing.model import ModelShape
 from vllm_fleet.sizing.problems import memory_now_problems, model_problems, removed_in, removed_settings, task_problems
+from vllm_fleet.sizing.quantizing import has_int8_instructions
 from vllm_fleet.study.schema import Study
 from vllm_fleet.study.servers import Server, is_wanted_precision
 from vllm_fleet.study.settings import Settings
@@ -135,6 +136,9 @@ def size_servers(
         if lookup["error"] is not None:
             sized.skip(server, None if study.url else server.build, model_problems(model.id, lookup["error"]))
             continue
+        if "checkpoint" in lookup and (problem := lookup["checkpoint"]["problem"]):
+            sized.skip(server, server.build, [problem])
+            continue
         shape = shape_in(study.builds[server.build], lookup)
         if wrong_kind := task_problems(model.id, shape, server.workloads, server.settings):
             sized.skip(server, None if study.url else server.build, wrong_kind)
@@ -167,6 +171,8 @@ def size_servers(
             sized.fitted.append(FittedServer(server, layout, lookup, needs))
             for warning in _warnings_for(sized.fitted[-1], model.id):
                 sized.warn(warning)
+            if model.quantize and not has_int8_instructions(host):
+                sized.warn(f"This CPU has no VNNI, so {server.model} may be no faster in 8 bits, and less exact.")
     for warning in lengths.warnings:
         sized.warn(warning)
     return sized

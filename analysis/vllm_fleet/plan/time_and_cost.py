@@ -1,5 +1,6 @@
 """A study's hours and cost on one host, as ranges."""
 
+import math
 from collections.abc import Sequence
 
 from vllm_fleet.contract.plan import Missing, SizedStudy
@@ -35,6 +36,9 @@ def budget_of(study: Study, plan: SizedStudy, missing: Missing, earlier: Sequenc
         notes.append(f"{count} earlier run(s) of these servers on this type of host narrow it.")
     if plan["skipped"]:
         notes.append(f"It leaves out {len(plan['skipped'])} skipped server(s).")
+    for order in missing["checkpoints"]:
+        least, most = (math.ceil(seconds / 60) for seconds in order["seconds"])
+        notes.append(f"Its installs include {least} to {most} min to quantize {order['name']}.")
     if not study.price_per_hour:
         notes.append("Set fleet_price_per_hour for the cost.")
     return {
@@ -50,6 +54,8 @@ def _downloads(plan: SizedStudy, missing: Missing) -> Span:
     seconds = _PLAYBOOK + _SECONDS_A_GB * (missing["download_bytes"] / 1e9)
     seconds += _INSTALLING_A_BUILD * len(missing["builds"])
     seconds += _ASKING_A_BUILD * len(missing["questions"])
+    for order in missing["checkpoints"]:
+        seconds += Span(*order["seconds"])
     return seconds + _BUILDING_A_SUBSET * len(plan["subsets"])
 
 

@@ -37,7 +37,8 @@ def whole_request(row: Row) -> Request:
         raise LeftOut("have no user's turn")
     if not (questions and questions[-1].strip()):
         raise LeftOut(NO_TEXT)
-    calls = [json.dumps(call["function"], ensure_ascii=False) for call in reply.get("tool_calls", [])]
+    calls = [call["function"] for call in reply.get("tool_calls", [])]
+    written_calls = [json.dumps(call, ensure_ascii=False) for call in calls]
     tools = _tools(row)
     cap = token_count(row.first_of(_LIMITS))
     is_completion = len(messages) == 1 and row.is_completion
@@ -49,8 +50,8 @@ def whole_request(row: Row) -> Request:
         is_completion=is_completion,
         body=body,
         cap=cap,
-        reply="".join([reasoning_of(reply), reply.get("content", ""), *calls]),
-        calls_a_tool=bool(calls),
+        reply="".join([reasoning_of(reply), reply.get("content", ""), *written_calls]),
+        calls=calls,
         prompt_tokens=prompt_tokens,
         reply_tokens=reply_tokens or (cap if body.get("ignore_eos") is True else None),
         alterations=(*_alterations(row, body), *row.unsent_text([messages, body, reply])),

@@ -17,12 +17,13 @@ from vllm_fleet.contract.model_tasks import ModelTask
 from vllm_fleet.contract.prompt_subsets import LoggedTokens, RequestForm, RequestsRecipe
 from vllm_fleet.kinds.online import TEMPLATE_TOKENS
 from vllm_fleet.prompts.made_up_text import MadeUpText
-from vllm_fleet.prompts.request import LONGEST_UNCAPPED_REPLY, Request
+from vllm_fleet.prompts.request import Request
 from vllm_fleet.prompts.retrieval_texts import Texts
 from vllm_fleet.prompts.row_values import LeftOut
 from vllm_fleet.prompts.sample_file import AnyRequest
 from vllm_fleet.prompts.token_estimates import estimate_tokens
 from vllm_fleet.prompts.tokenizer import ModelTokenizer
+from vllm_fleet.upstream.requests import LONGEST_UNCAPPED_REPLY
 
 _TokenIds = Sequence[int]
 # No tokenizer makes one token of more, on average. A longer text is left out without the memory that counting takes.

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from vllm_fleet.common.errors import FleetError
+from vllm_fleet.common.shared_prefix import shared_prefix
 from vllm_fleet.contract.model_tasks import ModelTask
 from vllm_fleet.contract.prompt_subsets import RequestForm, RequestsRecipe, SubsetInfo, SubsetSizing
 from vllm_fleet.kinds.online import TEMPLATE_TOKENS
@@ -20,7 +21,7 @@ from vllm_fleet.prompts.row_tally import RowTally
 from vllm_fleet.prompts.row_values import LeftOut
 from vllm_fleet.prompts.rows import Row
 from vllm_fleet.prompts.sample_file import AnyRequest, Sample, read_sample
-from vllm_fleet.prompts.subset import custom_rows, shared_prefix, write_subset
+from vllm_fleet.prompts.subset import custom_rows, write_subset
 from vllm_fleet.prompts.tokenizer import open_tokenizer
 
 _Counted = TypeVar("_Counted")

@@ -7,13 +7,13 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
+from vllm_fleet.contract.quality_check import ToolCall
 from vllm_fleet.prompts.token_estimates import estimate_tokens
 
 Message = dict[str, Any]
 """As OpenAI's chat endpoint takes it."""
 
 ROLES = ("system", "developer", "user", "assistant", "tool")
-LONGEST_UNCAPPED_REPLY = 2048  # For a row without max_tokens, so that a model that loops still ends.
 _TOKENS_AROUND_A_MESSAGE = 4
 
 
@@ -26,7 +26,7 @@ class Request:
     body: dict[str, Any] = field(default_factory=dict)  # As a client sends it to vLLM.
     cap: int | None = None  # Its max_tokens, which is no length.
     reply: str = ""
-    calls_a_tool: bool = False  # Its logged reply does.
+    calls: list[ToolCall] = field(default_factory=list)  # Those of its logged reply.
     # As the row states them.
     prompt_tokens: int | None = None
     reply_tokens: int | None = None

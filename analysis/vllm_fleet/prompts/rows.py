@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -129,6 +130,18 @@ class Row:
             return turns[:-1] + reply
         return turns
 
+    def expected(self) -> list[str]:
+        """Returns all that a right reply contains. A number, a truth value or an object is written as JSON."""
+        given = unpacked(self.labels.get("expected", self.body.get("expected")))
+        texts = []
+        for each in given if isinstance(given, list) else [given]:
+            if isinstance(each, float) and each.is_integer():
+                each = int(each)  # A table's column of whole numbers may have been saved as 4.0.
+            text = each if isinstance(each, str) else json.dumps(each, ensure_ascii=False)
+            if text.strip() and text not in ("NaN", "{}") and each is not None:
+                texts.append(text.strip())
+        return texts
+
     def documents(self) -> Any:
         return unpacked(self.first_of(_DOCUMENTS))
 
@@ -153,7 +166,7 @@ class Row:
 
         alterations = []
         for key, value in self.body.items():
-            if key not in (*_REPLIES, "metadata") and any(map(is_unsent, texts_in(value))):
+            if key not in (*_REPLIES, "metadata", "expected") and any(map(is_unsent, texts_in(value))):
                 alterations.append(f"have a long text under {_shown(key)}, which is not sent")
         return alterations
 

@@ -4,11 +4,12 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import islice, takewhile
+from itertools import islice
 from pathlib import Path
 
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.common.files import write_atomically
+from vllm_fleet.common.shared_prefix import shared_prefix
 from vllm_fleet.contract.prompt_subsets import FileLayout, SubsetInfo, SubsetRecipe
 from vllm_fleet.prompts.first_turns import NO_PROMPT, Exchange, opening_exchange
 from vllm_fleet.prompts.row_files import read_rows
@@ -161,7 +162,3 @@ def _is_number(text: str) -> bool:
     except ValueError:
         return False
     return True
-
-
-def shared_prefix(first: Sequence[int], second: Sequence[int]) -> int:
-    return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(first, second)))

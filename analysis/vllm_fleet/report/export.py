@@ -25,8 +25,11 @@ from vllm_fleet.contract.formats import FORMAT_VERSION, REPORT_FORMAT
 from vllm_fleet.counting.host_count import HostCount
 from vllm_fleet.kinds import DEFAULT_KIND
 from vllm_fleet.kinds.base import WorkloadKind
-from vllm_fleet.report.findings import Findings, GroupFindings
+from vllm_fleet.report.findings import Findings
+from vllm_fleet.report.group_findings import GroupFindings
 from vllm_fleet.report.sections.comparisons import compared_metrics, ranges
+from vllm_fleet.report.sections.model_choice import candidate_json
+from vllm_fleet.report.sections.quality import gap_json, quality_json
 from vllm_fleet.report.sections.verdict import verdict_json
 from vllm_fleet.report.text.requests import length_spreads, profile_of, row_counts
 from vllm_fleet.results.measurement import Load
@@ -43,7 +46,7 @@ _ALWAYS_AT_A_POINT = (
 )
 
 
-def runs_csv(rows: Sequence[_Json]) -> bytes:
+def as_csv(rows: Sequence[_Json]) -> bytes:
     # As objects, a count in a column with gaps stays a whole number.
     table = pd.DataFrame(rows, dtype=object) if rows else pd.DataFrame(columns=["source", "host", "model", "status"])
     for name in table.columns:
@@ -83,12 +86,14 @@ def report_json(findings: Findings, summary: str, answer: Sequence[str], rows: S
         "price_source": options.price_source,
         "target_rate": options.target_rate,
         "currency": options.currency,
+        "min_score": options.min_score,
         "gate": _gate(findings),
         "upgrades": [
             {"baseline": each.baseline, "candidate": each.candidate, **verdict_json(each.outcome)}
             for each in findings.upgrades
         ],
         "hosts": [asdict(host) for host in findings.hosts],
+        "models": _model_choice(findings),
         "groups": [_group(each, findings) for each in findings.groups],
         "tuning": [tuning.model_dump() for tuning in results.tunings],
         "runs": rows,
@@ -105,6 +110,17 @@ def report_json(findings: Findings, summary: str, answer: Sequence[str], rows: S
         return to_json(document) + b"\n"
     except ValueError:  # A name that is not valid Unicode, which only the slower encoder can escape.
         return json.dumps(document).encode() + b"\n"
+
+
+def _model_choice(findings: Findings) -> _Json | None:
+    if not (choice := findings.model_choice):
+        return None
+    return {
+        "winner": candidate_json(choice.winner, findings.bars) if choice.winner else None,
+        "decided": bool(choice.winner and not choice.doubts),
+        "reasons": [doubt.reason for doubt in choice.doubts],
+        "candidates": [candidate_json(each, findings.bars) for each in choice.candidates],
+    }
 
 
 def _group(each: GroupFindings, findings: Findings) -> _Json:
@@ -127,7 +143,8 @@ def _group(each: GroupFindings, findings: Findings) -> _Json:
 
 def _series(series: Series, findings: Findings) -> _Json:
     points = [_point(point, series.kind, findings) for point in series.points.values()]
-    return {"name": series.name, **series.labels.as_json(), "points": points}
+    quality = quality_json(findings.bars.quality(series), series.example.workload.name)
+    return {"name": series.name, **series.labels.as_json(), "quality": quality, "points": points}
 
 
 def _ranking(ranking: Ranking | None, each: GroupFindings) -> _Json | None:
@@ -244,7 +261,7 @@ def _comparison(pair: Pair, outcome: Judgement | None) -> _Json:
         "candidate": pair.candidate.name,
         "verdict": outcome.verdict if outcome else None,
         "differences": pair.changes,
-        "quality": pair.quality and {"verdict": pair.quality.verdict, **asdict(pair.quality)},
+        "quality": pair.quality and gap_json(pair.quality),
         **{name: [min(values), max(values)] if values else None for name, values in ranges(pair).items()},
         "points": [_compared_load(pair, load) for load in pair.loads],
     }

@@ -1,7 +1,6 @@
 """Everything that a report says, worked out once for all of its outputs."""
 
 import os
-from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -9,45 +8,35 @@ from vllm_fleet.common.errors import FleetError
 from vllm_fleet.common.hosts_apart import sets_apart
 from vllm_fleet.compare.groups.grouping import family_of, group_sides, replaced_workloads
 from vllm_fleet.compare.groups.label_repeats import latest_machines
-from vllm_fleet.compare.groups.pairs import Pair, pairs_along_axes
+from vllm_fleet.compare.groups.pairs import pairs_along_axes
 from vllm_fleet.compare.groups.series import Group, natural_order
-from vllm_fleet.compare.history import History, histories
-from vllm_fleet.compare.ranking.eligibility import servers_to_rank
-from vllm_fleet.compare.ranking.fastest_and_cheapest import Ranker, Ranking
+from vllm_fleet.compare.history import histories
+from vllm_fleet.compare.quality.states import Quality, QualityStates
+from vllm_fleet.compare.ranking.eligibility import Remedy, UndecidedReason, servers_to_rank
+from vllm_fleet.compare.ranking.fastest_and_cheapest import Ranker
+from vllm_fleet.compare.ranking.quality_bars import QualityBars
 from vllm_fleet.compare.slo.capacity import Capacity
-from vllm_fleet.compare.verdict.judge import Judgement
 from vllm_fleet.compare.verdict.upgrades import UpgradeJudge
 from vllm_fleet.contract.run_record import Status
 from vllm_fleet.counting.host_count import HostCount
 from vllm_fleet.counting.host_counter import HostCounter
-from vllm_fleet.counting.order import Order, Uncounted, choose_order
+from vllm_fleet.counting.order import choose_order
+from vllm_fleet.report.group_findings import GroupFindings
+from vllm_fleet.report.model_choice import ModelChoice, choose_model
 from vllm_fleet.report.options import Options
 from vllm_fleet.report.page import Link
 from vllm_fleet.report.text.remedies import Remedies
 from vllm_fleet.results.load import Results
 from vllm_fleet.results.measurement import MeasuredHost, Run
 from vllm_fleet.results.missing.unmeasured import find_unmeasured
+from vllm_fleet.results.quality.stored_checks import checks_behind_searches
 from vllm_fleet.results.selection import Term, parse_selection
-from vllm_fleet.study.slo import Slo
 
 
-@dataclass
-class GroupFindings:
-    """The comparisons and rankings of one model under one workload."""
-
-    group: Group
-    slo: Slo | None  # The limits on those times that its requests have.
-    pairs: list[Pair]
-    verdicts: dict[Pair, Judgement]  # For the latest pairs of builds.
-    fastest: Ranking | None
-    histories: list[History]
-    remedies: Remedies
-    # These are there only if the options ask for them.
-    capacities: list[Capacity] = field(default_factory=list)
-    host_counts: dict[Capacity, HostCount] = field(default_factory=dict)
-    uncounted: dict[Capacity, Uncounted] = field(default_factory=dict)
-    cheapest: Ranking | None = None
-    order: Order | None = None
+def _requests_of(group: Group) -> tuple[object, ...]:
+    """What is equal for two models under one workload. Each has a subset of its own, in its own chat template."""
+    definition = [(key, value) for key, value in group.workload.definition if key != "subset_sha256"]
+    return group.workload.name, group.kind, group.pattern, definition
 
 
 class Findings:
@@ -69,6 +58,9 @@ class Findings:
         self._absent = find_unmeasured(results.runs, results.studies)
         self._families = {run.model_name: family_of(run) for run in results.runs}
         self._machines = latest_machines(results.runs)
+        self.bars = QualityBars(
+            QualityStates([*results.runs, *checks_behind_searches(results.runs)]), options.min_score
+        )
         self._upgrades = UpgradeJudge(results, options.thresholds)
         self.upgrades = self._upgrades.all(self._terms)
         self._counter = HostCounter(grouped.groups, results.runs, options.target_rate)
@@ -93,10 +85,10 @@ class Findings:
         latest = [pair for pair in pairs if pair.axis == "build" and not pair.candidate.labels.superseded]
         verdicts = {pair: self._upgrades.of_server(pair) for pair in latest}
         capacities = [Capacity(each, slo, self.price_of(each.example.host)) for each in group.series]
-        servers = servers_to_rank(group, capacities, self._ungrouped, self._absent, self._families)
+        servers = servers_to_rank(group, capacities, self._ungrouped, self._absent, self._families, self.bars)
         fastest = Ranker(servers, by_cost=False).ranking()
         remedies = Remedies(group, slo, self.results, options)
-        found = GroupFindings(group, slo, pairs, verdicts, fastest, histories(group), remedies)
+        found = GroupFindings(group, servers, slo, pairs, verdicts, fastest, histories(group), remedies)
         if not options.asks_capacity or (options.slo and not slo):
             return found
         found.capacities = capacities
@@ -139,6 +131,44 @@ class Findings:
             return is_old, workload, len(group.series) == 1, families.get(group.family, len(families))
 
         return sorted(self.groups, key=place)
+
+    @cached_property
+    def qualities(self) -> list[Quality]:
+        """The state of each server that has had a check, unless a later study has superseded it."""
+        current = [series for each in self.groups for series in each.group.series if not series.labels.superseded]
+        by_check = {quality.check: quality for quality in map(self.bars.quality, current) if quality.check}
+        for run in self.results.runs:
+            if run.own_scores and run.is_sound and not run.dropped:
+                by_check.setdefault(run, self.bars.states.of(run))
+        return list(by_check.values())
+
+    @cached_property
+    def model_choice(self) -> ModelChoice | None:
+        """The models that had the leading workload, if there are several or a least score is asked for."""
+        if not self.groups:
+            return None
+        first = self.leading_groups[0].group
+        models = []
+        for each in self.leading_groups:
+            group = each.group
+            is_current = group is first or not (group.is_superseded or group in self._replaced)
+            if is_current and _requests_of(group) == _requests_of(first):
+                models.append(each)
+        families = {each.group.family for each in models}
+        if len(families) < 2 and self.options.min_score is None:
+            return None
+        absent = []
+        for lacking in self._absent:
+            is_rival = lacking.model and self._families.get(lacking.model) not in families
+            if is_rival and not lacking.cannot_work and lacking.workload in (None, first.workload.name):
+                absent.append(UndecidedReason(str(lacking), Remedy.RUN, tuple(filter(None, [lacking.host]))))
+        for run in self._ungrouped:
+            is_rival = family_of(run) not in families and run.workload.name == first.workload.name
+            if is_rival and not (run.dropped or run.not_accepted):
+                absent.append(
+                    UndecidedReason(f"{run.model_name} has only invalid runs", Remedy.RUN, (run.host.name or "",))
+                )
+        return choose_model(models, absent, has_min_score=self.options.min_score is not None)
 
     @property
     def hosts_apart(self) -> list[list[str]]:

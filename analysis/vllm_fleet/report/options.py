@@ -1,4 +1,4 @@
-"""A report's options: the baseline, the SLO, the prices and the target rate."""
+"""A report's options: the baseline, the SLO, the prices, the target rate and the least score."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -31,6 +31,7 @@ class Options:
     prices: Mapping[str, float] = field(default_factory=dict)
     target_rate: float | None = None
     currency: str | None = None
+    min_score: float | None = None
     conflicts: Sequence[str] = ()  # Options that were left unset, because their sources disagree.
     thresholds: Thresholds = field(default_factory=Thresholds)
     baseline_is_saved: bool = False  # From an earlier report, so it need not be among these results.
@@ -44,6 +45,8 @@ class Options:
                 raise FleetError(f"the price of {host} is {price}. Give an hourly price above zero.")
         if self.target_rate is not None and not 0 < self.target_rate < math.inf:
             raise FleetError(f"the target rate is {self.target_rate}. Give requests a second, above zero.")
+        if self.min_score is not None and not 0 <= self.min_score <= 1:
+            raise FleetError(f"the least score is {self.min_score:g}. Give a share from 0 to 1, such as 0.9 for 90%.")
 
     @property
     def asks_capacity(self) -> bool:
@@ -66,13 +69,16 @@ def agreed_options(given: Mapping[str, ReportOptions], prices: Mapping[str, floa
     baseline = agreed("fleet_baseline", {name: each["baseline"] for name, each in given.items()})
     slo = agreed("fleet_slo", _one_spelling_each({name: each["slo"] for name, each in given.items()}))
     target_rate = agreed("fleet_target_rate", {name: each["target_rate"] for name, each in given.items()})
+    min_score = agreed("fleet_min_score", {name: each["min_score"] for name, each in given.items()})
     currencies = {name: each["currency"] for name, each in given.items()}
     currency = agreed("fleet_currency", currencies)
     if currency is None and any(currencies.values()):
         prices = {}
         conflicts.append("Prices in different currencies cannot be compared, so none is used.")
     limits = parse_slo(slo) if slo else None
-    return Options(baseline, limits, prices, target_rate=target_rate, currency=currency, conflicts=conflicts)
+    return Options(
+        baseline, limits, prices, target_rate=target_rate, currency=currency, min_score=min_score, conflicts=conflicts
+    )
 
 
 def _one_spelling_each(slos: Mapping[str, str | None]) -> dict[str, str | None]:

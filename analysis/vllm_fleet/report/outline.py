@@ -4,17 +4,18 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from vllm_fleet.compare.groups.series import Group
 from vllm_fleet.compare.groups.turns import MARGIN
-from vllm_fleet.report.findings import Findings, GroupFindings
+from vllm_fleet.report.findings import Findings
+from vllm_fleet.report.group_findings import GroupFindings
 from vllm_fleet.report.page import Block, Bullets, Callout, Figure, Heading, Line, Paragraph, Table, WarningLine
 from vllm_fleet.report.sections import measurements
 from vllm_fleet.report.sections.capacity import capacity_section
 from vllm_fleet.report.sections.comparisons import comparison_sections
 from vllm_fleet.report.sections.excluded_runs import excluded_sections
-from vllm_fleet.report.sections.first_screen import FirstScreen
 from vllm_fleet.report.sections.hardware_utilization import ceiling_section
 from vllm_fleet.report.sections.history import history_section
 from vllm_fleet.report.sections.order import host_counts_section
 from vllm_fleet.report.sections.quality import quality_section
+from vllm_fleet.report.sections.screen import FirstScreen
 from vllm_fleet.report.sections.tuning import tuning_sections
 from vllm_fleet.report.sections.verdict import verdict_blocks
 from vllm_fleet.report.text.formatting import HOURS_A_MONTH, dates, first_few, plural
@@ -51,6 +52,8 @@ def report_blocks(findings: Findings, screen: FirstScreen, answer: Sequence[Line
     yield Heading(f"vLLM benchmark report: {studies}" if studies else "vLLM benchmark report", 1)
     yield Paragraph(f"Measured {measured or 'on an unknown date'}. {screen.question}")
     yield Callout(screen.lead, screen.answer, screen.is_decided)
+    if screen.table:
+        yield screen.table
     warnings: list[Line] = [line for line in answer if isinstance(line, WarningLine)]
     if more := len(warnings[_MAX_WARNINGS:]):
         warnings[_MAX_WARNINGS:] = [("More", f"{plural(more, 'further warning')} under All findings.")]

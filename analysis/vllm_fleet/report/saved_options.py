@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict, PositiveFloat, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError
 
 from vllm_fleet.common.run_folders import SUMMARY_FILE
 from vllm_fleet.common.untrusted_values import dig
@@ -28,6 +28,7 @@ class _SavedOptions(BaseModel):
     price_source: str | None = None
     target_rate: PositiveFloat | None = None
     currency: str | None = None
+    min_score: float | None = Field(None, ge=0, le=1)
 
 
 def read_saved_options(paths: Sequence[Path], given: Collection[str] = ()) -> Options:
@@ -45,7 +46,13 @@ def read_saved_options(paths: Sequence[Path], given: Collection[str] = ()) -> Op
         else:
             conflicts.append(f"The price of {host} differs between studies, so none is used. Give --prices.")
     by_study: dict[str, ReportOptions] = {
-        name: {"baseline": each.baseline, "slo": each.slo, "target_rate": each.target_rate, "currency": each.currency}
+        name: {
+            "baseline": each.baseline,
+            "slo": each.slo,
+            "target_rate": each.target_rate,
+            "currency": each.currency,
+            "min_score": each.min_score,
+        }
         for name, each in kept.items()
     }
     options = agreed_options(by_study, prices, "studies")

@@ -11,6 +11,7 @@ from vllm_fleet.common.files import read_if_present, write_atomically
 from vllm_fleet.common.run_folders import close_results
 from vllm_fleet.common.untrusted_values import printable
 from vllm_fleet.report import export
+from vllm_fleet.report.changed_replies import changed_replies
 from vllm_fleet.report.findings import Findings
 from vllm_fleet.report.options import Options
 from vllm_fleet.report.outline import report_blocks
@@ -19,7 +20,7 @@ from vllm_fleet.report.saved_tolerance import saved_thresholds
 from vllm_fleet.report.sections.all_findings import finding_lines, headline_table
 from vllm_fleet.report.sections.first_screen import first_screen_of
 from vllm_fleet.report.terminal import table_text
-from vllm_fleet.results.find_files import CHART_FOLDER, CHART_NAME, REPORT_JSON
+from vllm_fleet.results.find_files import CHANGED_REPLIES, CHART_FOLDER, CHART_NAME, REPORT_JSON
 from vllm_fleet.results.load import Results, load_results
 from vllm_fleet.results.run_rows import run_row
 
@@ -59,13 +60,14 @@ def write_results(results: Results, out: Path, options: Options) -> ReportSummar
     sentences = [printable(f"{lead}: {rest}") for lead, rest in answer]
     rows = [run_row(run) | {"source": findings.source(run)} for run in results.runs]
     files = {block.path: block.svg for block in blocks if isinstance(block, Figure)} | {
-        "runs.csv": export.runs_csv(rows),
+        "runs.csv": export.as_csv(rows),
         REPORT_JSON: export.report_json(findings, first_line, sentences, rows),
         "report.html": render("report.html.j2", blocks),
         "report.md": render("report.md.j2", blocks),
     }
     try:
         changed = _write_files(out, files)
+        changed |= _write_changed_replies(out / CHANGED_REPLIES, changed_replies(findings))
     except OSError as error:
         raise FleetError(
             f"{out}: the report cannot be written there ({error.strerror}). Give another folder."
@@ -73,6 +75,18 @@ def write_results(results: Results, out: Path, options: Options) -> ReportSummar
     others = [sentence for sentence in sentences if sentence != first_line]
     text = "\n".join([first_line, *others, "", table_text(headline)]).rstrip()
     return ReportSummary(out / "report.md", text, changed)
+
+
+def _write_changed_replies(path: Path, rows: list[dict[str, object]]) -> bool:
+    """Returns whether the file changed. It holds the user's text, so only its owner can read it."""
+    content = export.as_csv(rows) if rows else None
+    if read_if_present(path) == content:
+        return False
+    if content:
+        write_atomically(path, content)
+    else:
+        path.unlink()
+    return True
 
 
 def _write_files(out: Path, files: Mapping[str, bytes]) -> bool:

@@ -1,6 +1,6 @@
 """One request of a log, with what its row says about it: when it came, whose it was, and how long."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from vllm_fleet.contract.model_tasks import ModelTask
 from vllm_fleet.kinds.online import TEMPLATE_TOKENS
@@ -34,6 +34,7 @@ class Entry:
     opens_conversation: bool
     time: float | None
     has_failed: bool
+    expected: list[str] = field(default_factory=list)
 
     @property
     def context_tokens(self) -> int:
@@ -87,6 +88,7 @@ def read_entry(row: Row, task: ModelTask) -> Entry:
         opens_conversation=not (named or request.is_trace or _has_replies(request)),
         time=time_of(row),
         has_failed=status >= 400,
+        expected=row.expected(),
     )
 
 

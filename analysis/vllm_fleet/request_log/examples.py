@@ -73,7 +73,7 @@ def _shape_of(entry: Entry) -> str:
     request = entry.request
     if isinstance(request, Texts):
         return "to rerank" if request.query else "to embed"
-    if entry.has_tools and (request.calls_a_tool or demands_a_call(request.body)):
+    if entry.has_tools and (request.calls or demands_a_call(request.body)):
         return _CALL
     if request.messages[-1]["role"] == "tool":
         return "with a tool's result"

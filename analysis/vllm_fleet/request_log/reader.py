@@ -6,13 +6,16 @@ from dataclasses import dataclass, replace
 
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.contract.model_tasks import ModelTask
+from vllm_fleet.contract.quality_check import OwnTexts
 from vllm_fleet.contract.request_log import Example
 from vllm_fleet.kinds.online import TEMPLATE_TOKENS
+from vllm_fleet.kinds.quality.right_replies import is_scored
 from vllm_fleet.prompts.request import Request
 from vllm_fleet.prompts.row_tally import RowTally
 from vllm_fleet.prompts.row_values import LeftOut
 from vllm_fleet.prompts.rows import Row
 from vllm_fleet.prompts.sample_file import AnyRequest, Sample
+from vllm_fleet.request_log.check_texts import CheckTextPicker
 from vllm_fleet.request_log.entries import ESTIMATE_FACTOR, Entry, read_entry
 from vllm_fleet.request_log.examples import ExamplePicker
 from vllm_fleet.request_log.profile import Profiler
@@ -32,6 +35,7 @@ class Reading:
     summary: LogSummary
     sample: Sample
     examples: list[Example]
+    own_texts: OwnTexts | None
     traffic: Traffic
 
 
@@ -41,6 +45,7 @@ def read_log(name: str, rows: Iterable[object], wanted: Wanted) -> Reading:
     profiler = Profiler()
     reservoir = Reservoir(wanted.seed, max(RESERVOIR, 2 * wanted.sample_size), least=wanted.requests)
     picker = ExamplePicker()
+    for_check = CheckTextPicker()
     recorder = TrafficRecorder()
     for entry, alterations in tally.usable(rows, lambda row: _wanted_entry(row, wanted)):
         if tally.read > MAX_ROWS:
@@ -50,6 +55,7 @@ def read_log(name: str, rows: Iterable[object], wanted: Wanted) -> Reading:
         profiler.add(entry)
         reservoir.add(entry)
         picker.add(entry)
+        for_check.add(entry)
         recorder.add(entry)
     if misread := tally.why_misread():
         raise FleetError(f"{name}: {misread}")
@@ -68,6 +74,8 @@ def read_log(name: str, rows: Iterable[object], wanted: Wanted) -> Reading:
     if profile["requests"] > subset_size:
         repeated = profiler.repeated([each.fingerprint for each in sample if each.fingerprint is not None])
         sample = with_repeats(sample, repeated, profile["repeats"] / profile["requests"])
+    own_texts = for_check.texts(drawn, long.context_tokens, wanted.requests)
+    checked_rows = own_texts["rows"] if own_texts else []
     summary = LogSummary(
         profile,
         tally.counts(),
@@ -78,12 +86,15 @@ def read_log(name: str, rows: Iterable[object], wanted: Wanted) -> Reading:
         long_cap=long.cap or 0,
         least_context=_least_context(long),
         likely_context=round(ESTIMATE_MARGIN * long.context_tokens),
+        has_expected=any(row["expected"] for row in checked_rows),
+        has_scored_rows=any(map(is_scored, checked_rows)),
+        checked_rows=len(checked_rows),
     )
     requests = [_needed_on_a_host(each.request) for each in sample]
     is_mere_prompts = wanted.task is ModelTask.GENERATE and profiler.is_prompt_list
     examples = [] if is_mere_prompts else picker.examples(long.context_tokens)
     traffic = recorder.traffic(has_times=profile["arrivals"] is not None)
-    return Reading(summary, Sample(requests, _needed_on_a_host(long.request)), examples, traffic)
+    return Reading(summary, Sample(requests, _needed_on_a_host(long.request)), examples, own_texts, traffic)
 
 
 def _wanted_entry(row: Row, wanted: Wanted) -> tuple[Entry, list[str]]:
@@ -118,4 +129,6 @@ def _needed_on_a_host(request: AnyRequest) -> AnyRequest:
     if not isinstance(request, Request):
         return replace(request, alterations=(), settings={})
     reply = "" if request.reply_tokens else request.reply
-    return replace(request, alterations=(), reply=reply, body={} if request.has_reply_length else request.body)
+    return replace(
+        request, alterations=(), calls=[], reply=reply, body={} if request.has_reply_length else request.body
+    )

@@ -47,3 +47,6 @@ class LogSummary:
     least_context: int
     likely_context: int
     long_cap: int  # The part of that which is max_tokens.
+    has_expected: bool
+    has_scored_rows: bool  # By `expected`, a schema or a logged call.
+    checked_rows: int  # Those whose replies the quality check keeps.

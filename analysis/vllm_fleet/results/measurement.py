@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from vllm_fleet.contract.checkpoints import MadeCheckpoint
 from vllm_fleet.contract.metrics import COMPLETED, DURATION, FAILED, SENT, Metric
 from vllm_fleet.contract.prompt_subsets import LoggedTokens, RowCounts
 from vllm_fleet.contract.replay import Replay
@@ -14,6 +15,7 @@ from vllm_fleet.contract.speed_estimates import Ceiling
 from vllm_fleet.kinds import DEFAULT_KIND
 from vllm_fleet.kinds.base import CheckKind, Figures, Kind, WorkloadKind
 from vllm_fleet.results.quality.generation import AnyScores
+from vllm_fleet.results.quality.server_form import ServerForm
 from vllm_fleet.upstream.cpu_defaults import STEP_REQUESTS, STEP_TOKENS
 
 OUR_TOOL = "vllm-fleet"
@@ -165,6 +167,8 @@ class Run:
     attempt: int | None = None
     fingerprint: str | None = None
     given_settings: tuple[str, ...] = ()  # The names of those that the user gave. `facts` has their values.
+    form: ServerForm | None = None
+    quantized: MadeCheckpoint | None = None  # If its host made the checkpoint.
     quantization: str | None = None  # What --quantization made of the checkpoint's weights.
     rows: RowCounts | None = None  # What became of the rows of the user's own file.
     profile: LogProfile | None = None  # Of that file.

@@ -7,6 +7,7 @@ from statistics import stdev
 
 from vllm_fleet.compare.confidence_intervals import Ratio, paired_ratio, ratio
 from vllm_fleet.compare.groups.turns import start_differences, turn_differences
+from vllm_fleet.compare.quality.between import quality_gap
 from vllm_fleet.search.rounds import Round
 from vllm_fleet.search.score import Score, score_of
 from vllm_fleet.study.slo import Slo
@@ -18,13 +19,15 @@ class HeadToHead:
     challenger: Score | None
     together: bool | None  # Whether both could be up together for their slices. None for whole runs.
     challenger_gave_out: bool  # A run of it failed at every attempt, at its best load.
+    quality: str | None = None  # Why its answers do not pass against the holder's, if both were checked.
 
     @classmethod
-    def of(cls, done: Round, holder: str, challenger: str, slo: Slo | None) -> "HeadToHead":
+    def of(cls, done: Round, holder: str, challenger: str, slo: Slo | None, is_checked: bool = False) -> "HeadToHead":
         old, new = (score_of(done.series(variant), slo) for variant in (holder, challenger))
         together = next((run.slice["together"] for run in done.runs if run.slice), None)
         lost = [run.load for run in done.runs if run.variant == challenger and run.failed and not run.retried]
-        return cls(old, new, together, bool(new and new.point and new.point.load in lost))
+        gave_out = bool(new and new.point and new.point.load in lost)
+        return cls(old, new, together, gave_out, _quality_objection(done, holder, challenger) if is_checked else None)
 
     @property
     def gain(self) -> float:
@@ -49,3 +52,13 @@ class HeadToHead:
         if pairs := start_differences(old, new, metric):
             return paired_ratio([pairs])
         return ratio([old.samples(metric)], [new.samples(metric)])
+
+
+def _quality_objection(done: Round, holder: str, challenger: str) -> str | None:
+    scores = {run.variant: run.own_scores for run in done.runs if run.own_scores}
+    gap = quality_gap(scores.get(holder), scores.get(challenger))
+    if gap is None:
+        return "its quality could not be compared"
+    if gap.verdict == "pass":
+        return None
+    return f"fails the quality check: {gap.reasons[0]}" if gap.reasons else f"quality is undecided: {gap.doubts[0]}"

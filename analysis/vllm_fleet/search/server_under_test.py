@@ -105,6 +105,7 @@ class Subject:
             "slices": 1,
             "tuned": {},
             "quality": False,
+            "min_score": None,
             "baseline": None,
             "only_models": [],
             "only_precisions": [],

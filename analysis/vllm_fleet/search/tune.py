@@ -21,6 +21,7 @@ from vllm_fleet.study.knobs import turn
 from vllm_fleet.study.settings import Settings
 from vllm_fleet.study.slo import Slo
 from vllm_fleet.study.variables import DEFAULT
+from vllm_fleet.upstream.lossy_settings import lossy_settings
 
 _WORTH_KEEPING = 1.05
 # One run can be this far out on a shared host, so only a trial beyond it is believed without a head-to-head.
@@ -159,8 +160,10 @@ class Tuner:
         is_doubtful = trial.gain is not None and 1 / _NOISE_OF_A_TRIAL < gain < _NOISE_OF_A_TRIAL
         if is_doubtful and gain <= _WORTH_KEEPING:
             self._near_misses.append(_NearMiss(trial, knob, raw_value))
-        elif is_doubtful and self._can_afford(rematches=1):
+        elif gain > _WORTH_KEEPING and (is_doubtful or self._is_lossier(settings)) and self._can_afford(rematches=1):
             self._rematch(trial, settings, score)
+        elif gain > _WORTH_KEEPING and self._is_lossier(settings):
+            self._out_of_budget = True  # For its quality check.
         elif gain > _WORTH_KEEPING:
             self._keep(trial, settings, score)
         if knob == "start":
@@ -178,8 +181,8 @@ class Tuner:
         if _WORTH_KEEPING < found.gain <= found.luck and self._can_afford(rematches=1):
             found = self._head_to_head("rematch", self._best, settings, repeats=2)
         trial.gain = found.gain if 0 < found.gain < math.inf else None
-        trial.note = ", ".join(filter(None, [trial.note, "head to head"]))
-        if found.holder and found.gain > _WORTH_KEEPING:
+        trial.note = ", ".join(filter(None, [trial.note, "head to head", found.quality]))
+        if found.holder and found.gain > _WORTH_KEEPING and not found.quality:
             self._keep(trial, settings, score)
 
     def _retry_near_misses(self) -> None:
@@ -218,12 +221,20 @@ class Tuner:
         old, new = f"{purpose}_start-{mark}", f"{purpose}_winner-{mark}"
         # A slice is too short to show whether a percentile is met.
         slices = 1 if self.goal.slo else self.subject.study.slices or "auto"
-        done = self._measure({old: holder, new: challenger}, repeats, self.subject.study.attempts, slices)
-        return HeadToHead.of(done, old, new, self.goal.slo)
+        is_checked = self._is_lossier(challenger, than=holder)
+        done = self._measure({old: holder, new: challenger}, repeats, self.subject.study.attempts, slices, is_checked)
+        return HeadToHead.of(done, old, new, self.goal.slo, is_checked)
 
-    def _measure(self, variants: dict[str, Settings], repeats: int, attempts: int, slices: int | str) -> Round:
+    def _is_lossier(self, settings: Settings, than: Settings | None = None) -> bool:
+        """Whether it has a lossy setting that the best so far lacks, and so must pass the quality check to be kept."""
+        old, new = (lossy_settings(each.dtype, each.extra_args) for each in (than or self._best, settings))
+        return self.subject.study.quality is not False and not set(new) <= set(old)
+
+    def _measure(
+        self, variants: dict[str, Settings], repeats: int, attempts: int, slices: int | str, is_checked: bool = False
+    ) -> Round:
         variables = self.subject.variables(variants, self.subject.workload, repeats)
-        done = self.measure(variables | {"attempts": attempts, "slices": slices})
+        done = self.measure(variables | {"attempts": attempts, "slices": slices, "quality": is_checked})
         self._budget.spend(done)
         return done
 
@@ -290,7 +301,7 @@ def _confirmation(found: HeadToHead, repeats: int, alpha: float) -> Confirmation
     new = found.challenger.point if found.challenger else None
     start = found.holder.throughput if found.holder else None
     # Settings that fail now and then are nothing to serve, however fast they are otherwise.
-    if not (found.challenger and new) or new.repeats < repeats or found.challenger_gave_out:
+    if not (found.challenger and new) or new.repeats < repeats or found.challenger_gave_out or found.quality:
         return Confirmation(repeats=0, start=start, winner=None)
     check = Confirmation(repeats=new.repeats, start=start, winner=found.challenger.throughput, together=found.together)
     if ratio := found.ratio:

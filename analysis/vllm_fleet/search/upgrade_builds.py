@@ -36,7 +36,7 @@ class UpgradeBuilds:
             "repeats": repeats,
             "restart": "repeat",
             "slices": self.study.slices or (1 if self.began_with_whole_runs else "auto"),
-            "quality": True,
+            "quality": self.study.quality is not False,
             "baseline": None,
         }
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from vllm_fleet.common.hashing import digest
-from vllm_fleet.contract.plan import SizedStudy, StudyPlan
-from vllm_fleet.contract.run_record import LoadPoint, Record, ServerSettings, WorkloadRecord, is_sound
+from vllm_fleet.contract.plan import ModelPlan, SizedStudy, StudyPlan
+from vllm_fleet.contract.run_record import LoadPoint, ModelRecord, Record, ServerSettings, WorkloadRecord, is_sound
 from vllm_fleet.contract.speed_estimates import Engine, Expected
 from vllm_fleet.contract.starts import Start, start_for, team_of
 from vllm_fleet.kinds import KINDS
@@ -67,12 +67,12 @@ class Forecast:
         self._timings: dict[str, list[_Timing]] = {name: [] for name in plan["servers"]}
         names: dict[str, list[str]] = defaultdict(list)
         for name, server in plan["servers"].items():
-            names[_server_key(plan["models"][server["model"]]["id"], server["settings"], server["url"])].append(name)
+            names[_server_key(plan["models"][server["model"]], server["settings"], server["url"])].append(name)
         self.earlier_runs = 0  # The records that are of the plan's servers.
         starts_seen = set()
         for record in records:
             made_by = record["server"]
-            alike = names[_server_key(record["model"]["id"], made_by["settings"], made_by["url"])]
+            alike = names[_server_key(record["model"], made_by["settings"], made_by["url"])]
             if alike and is_sound(record["status"]):
                 self.earlier_runs += 1
                 for name in alike:
@@ -195,7 +195,8 @@ def _estimate_of(record: Record, engine: Engine) -> float | None:
     return run_seconds(engine, texts, in_flight, prompt, reply or 0)
 
 
-def _server_key(model_id: str, settings: ServerSettings | None, url: str) -> str:
+def _server_key(model: ModelPlan | ModelRecord, settings: ServerSettings | None, url: str) -> str:
+    model_id = [model["id"], "quantized" in model]
     if settings is None:
         return digest([model_id, url])
     return digest([model_id, {name: value for name, value in settings.items() if name not in _NOT_ITS_SPEED}])

@@ -15,12 +15,12 @@ def cache_folder(study: Study) -> Path:
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[Path]:
-    """Locks a folder of the cache, so that one host's task fills it and the others find it done."""
+def locked(folder: Path, variable: str = "fleet_cache_dir") -> Iterator[Path]:
+    """Locks a folder that the variable names, so that one host's task fills it and the others find it done."""
     try:
         make_private_folder(folder)
         with (folder / ".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield folder
     except OSError as error:
-        raise FleetError(f"{error}. Check fleet_cache_dir and its disk.") from None
+        raise FleetError(f"{error}. Check {variable} and its disk.") from None

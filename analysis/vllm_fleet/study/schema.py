@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field, IPvAnyAddress, SecretStr, model_vali
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.common.hashing import digest, file_sha256, slow_digest
 from vllm_fleet.common.secrets import secrets_in
+from vllm_fleet.contract.checkpoints import Quantize
 from vllm_fleet.contract.current_servers import Disruption
 from vllm_fleet.contract.plan import Redo, Restart
 from vllm_fleet.contract.rollout_and_status import DEFAULT_PACE, DEFAULT_STALL_SECONDS, KeyName, Pace
@@ -54,7 +55,7 @@ _NOT_MEASURED = {
     *("no_proxy", "ca_bundle", "hub_url", "cache_dir", "results_dir", "reconnect_timeout"),
     *("remove_results", "remove_models", "baseline", "slo", "price_per_hour", "target_rate", "knobs"),
     *("serve", "serve_batch", "serve_state", "listen", "pause_serving", "redo"),
-    *("currency", "hosts", "remove_keys", "drain_notice", "drain_timeout", "settle_time"),
+    *("min_score", "currency", "hosts", "remove_keys", "drain_notice", "drain_timeout", "settle_time"),
     *("stop_at_slo", "lscpu", "memory_gib", "bandwidth_gbs"),
     *("stop_running", "remove_uncollected", "status_timeout", "allow", "port", "root"),
 }
@@ -66,6 +67,12 @@ def _slo(text: str) -> str:
     except FleetError as error:
         raise ValueError(str(error)) from None
     return text
+
+
+def check_min_score(share: float) -> float:
+    if not 0 <= share <= 1:
+        raise ValueError("should be a share from 0 to 1, such as 0.9 for 90%")
+    return share
 
 
 class Model(Strict):
@@ -81,6 +88,9 @@ class Model(Strict):
         None, description="Models of one family share a subset and are compared by precision. Defaults to the name."
     )
     precision: Name | None = Field(None, description="The checkpoint's precision; by default read from its config.")
+    quantize: Quantize | None = Field(
+        None, description="`w8a8` has each host make that checkpoint from `id`. It joins the family of its source."
+    )
     served_name: Text | None = Field(
         None, description="The name that clients ask for. By default, `id` and those in a request log."
     )
@@ -114,7 +124,14 @@ class Study(Settings):
     knobs: Annotated[dict[Text, list[Any] | None], AfterValidator(check_knobs)] = Field(
         {}, description="More for `tune` to try: values by setting, flag or variable. `null` holds a knob still."
     )
-    quality: bool = Field(False, description="Have each server read fixed texts, to compare precisions.")
+    quality: bool | None = Field(
+        None,
+        description="Check each server's answers. Unset, that is done where precisions, lossy settings or builds are "
+        "compared, or rows have `expected`. `false` also lets a server that failed be tuned and served.",
+    )
+    min_score: Annotated[float, AfterValidator(check_min_score)] | None = Field(
+        None, description="The share of right replies, such as 0.9, below which a server cannot win."
+    )
     url: Annotated[Source, matching(r"https?://[^\s?#]+", "a URL such as http://llm.example.com:8000")] | None = Field(
         None, description="Measure the server that runs there, from this host."
     )
@@ -262,6 +279,8 @@ class Study(Settings):
     def _are_paired(self) -> "Study":
         if self.stop_at_slo and not self.slo:
             raise ValueError("fleet_stop_at_slo: there is no SLO to stop at. Set fleet_slo")
+        if self.min_score is not None and self.quality is False:
+            raise ValueError("fleet_min_score: the quality check scores the replies. Remove fleet_quality")
         if self.lscpu and not self.memory_gib:
             raise ValueError("fleet_lscpu: that output does not give the memory. Set fleet_memory_gib (--memory-gib)")
         if self.memory_gib and not self.lscpu:
@@ -280,6 +299,8 @@ class Study(Settings):
             raise ValueError(f"fleet_tuned: {unknown[0]} is not among fleet_models. Remove it")
         if self.url and (len(self.variants) > 1 or len(self.builds) > 1 or self.vllm_image or self.tuned):
             raise ValueError("fleet_url: its server is not ours to vary. Remove variants, builds, images and tuning")
+        if self.url and any(model.quantize for model in self.models.values()):
+            raise ValueError("fleet_url: its server loads no checkpoint of ours. Remove `quantize`")
         for workload in self.workloads.values():
             if self.url and not isinstance(workload.rules, ServerKind):
                 raise ValueError(f"fleet_url: a {workload.kind} workload needs no server. Remove one or the other")

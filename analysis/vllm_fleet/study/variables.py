@@ -60,7 +60,11 @@ def load_study(variables: Mapping[str, Any], overrides: Mapping[str, Any] | None
         builds = {name: _inherit(inherited, build, version_is_set=pinned) for name, build in builds.items()}
         if all(isinstance(build, dict) and build["image"] for build in builds.values()):
             builds[_CLIENT] = _inherit(inherited, {"image": None, "client_only": True}, version_is_set=pinned)
-    return _validate({**values, "builds": builds})
+    study = _validate({**values, "builds": builds})
+    for name, model in study.models.items():
+        if model.quantize and not model.family:
+            study.models[name] = model.model_copy(update={"family": _family_of_source(study, name)})
+    return study
 
 
 def load_place(variables: Mapping[str, Any], overrides: Mapping[str, Any]) -> Study:
@@ -90,6 +94,15 @@ def merge(base: Any, changes: Any) -> Any:
 def nearest(word: str, choices: Iterable[str]) -> str:
     """The choice that a misspelt word most likely meant."""
     return difflib.get_close_matches(word, list(choices), n=1, cutoff=0)[0]
+
+
+def _family_of_source(study: Study, name: str) -> str:
+    """The family of the entry that a checkpoint is made from. It is written out, as a search measures the one alone."""
+    model = study.models[name]
+    for other_name, other in study.models.items():
+        if not other.quantize and (other.id.rstrip("/"), other.revision) == (model.id.rstrip("/"), model.revision):
+            return study.family_of(other_name)
+    return name
 
 
 def _inherit(inherited: dict[str, Any], build: Any, *, version_is_set: bool) -> Any:

@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 
 from vllm_fleet.common.untrusted_values import dig, json_object
 
+_LOOPS = 4
+_LOOP_CHARACTERS = 40
+
 
 @dataclass
 class Call:
@@ -60,3 +63,13 @@ def _add(reply: Reply, part: object) -> None:
         call = reply.calls.setdefault(index if isinstance(index, int) else place, Call())
         call.name += str(dig(piece, "function", "name") or "")
         call.arguments += str(dig(piece, "function", "arguments") or "")
+
+
+def ends_in_a_loop(text: str) -> bool:
+    """Whether the text ends in repeated characters, as a broken model's may. A short rule such as ---- does not."""
+    text = text.rstrip()
+    for period in range(1, len(text) // _LOOPS + 1):
+        tail = text[-max(_LOOPS * period, _LOOP_CHARACTERS) :]
+        if len(tail) >= _LOOP_CHARACTERS and tail[period:] == tail[:-period]:
+            return True
+    return False

@@ -54,6 +54,18 @@
       vllm_fleet.cpu.host_step: {name: models}
       tags: [provision, models]
 
+    - name: Install the quantizer in a venv of its own
+      vllm_fleet.cpu.host_step: {name: quantizer}
+      tags: [provision, models]
+
+    - name: Calibrate the models that are to be quantized
+      vllm_fleet.cpu.host_step: {name: calibrations}
+      tags: [provision, models]
+
+    - name: Make their checkpoints
+      vllm_fleet.cpu.host_step: {name: checkpoints}
+      tags: [provision, models]
+
     - name: Build the prompt subsets
       vllm_fleet.cpu.host_step: {name: subsets}
       tags: [provision, subsets]

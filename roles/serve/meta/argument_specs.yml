@@ -108,7 +108,7 @@ argument_specs:
       fleet_models:
         description:
           - Models by name.
-          - Each entry takes C(id), C(revision), C(family), C(precision), C(served_name), C(settings).
+          - Each entry takes C(id), C(revision), C(family), C(precision), C(quantize), C(served_name), C(settings).
         type: dict
       fleet_workloads:
         description:
@@ -139,9 +139,13 @@ argument_specs:
         type: dict
       fleet_quality:
         description:
-          - Have each server read fixed texts, to compare precisions.
-        type: bool
-        default: false
+          - Check each server's answers. Unset, that is done where precisions, lossy settings or builds are compared,
+            or rows have C(expected). C(false) also lets a server that failed be tuned and served.
+        type: raw
+      fleet_min_score:
+        description:
+          - The share of right replies, such as 0.9, below which a server cannot win.
+        type: raw
       fleet_url:
         description:
           - Measure the server that runs there, from this host.

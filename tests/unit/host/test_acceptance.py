@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from vllm_fleet.contract.request_log import unproven_calls
 from vllm_fleet.host.acceptance import send_examples
 from vllm_fleet.host.acceptance.faults import call_fault, format_fault, is_all_thought
-from vllm_fleet.host.acceptance.send_examples import as_whole
 from vllm_fleet.host.acceptance.server_words import without_users_text
 from vllm_fleet.host.in_build.check_schema import broken_rule
 from vllm_fleet.report.options import Options
 from vllm_fleet.report.write import write_report
 from vllm_fleet.upstream.replies import Call, Reply, read_reply
+from vllm_fleet.upstream.requests import as_whole
 
 from tests.standin.files import write_encoder, write_model
 from tests.unit.request_log.logs import FORMAT, TOOL, logged, support_rows, user, workload_of

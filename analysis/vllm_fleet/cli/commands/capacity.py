@@ -79,7 +79,7 @@ def command(
         goal = CapacityGoal(parse_slo(found.study.slo), by or "concurrency", highest, repeats, seconds, max_minutes)
         count = partial(search.count_requests, host)
         searches[host] = []
-        for subject in subjects_on(host, found.study, found.facts, workload):
+        for subject in search.not_barred(host, subjects_on(host, found.study, found.facts, workload)):
             rounds = search.rounds(subject)
             counts_hosts = not (by or highest) and has_demand(subject)
             finder = (HostsSearch if counts_hosts else CapacitySearch)(

@@ -25,6 +25,9 @@ def command(
     target_rate: Annotated[
         float | None, typer.Option(metavar="N", help="Requests a second for which to count the hosts needed.")
     ] = None,
+    min_score: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="The share of right replies below which a server cannot win.")
+    ] = None,
     forget: Annotated[bool, typer.Option("--forget", help="Use none of the options kept with the study.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print report.json instead of the headline.")] = False,
 ) -> None:
@@ -35,12 +38,26 @@ def command(
     from vllm_fleet.report.write import write_report
     from vllm_fleet.study.slo import parse_slo
 
-    given = {"baseline": baseline, "slo": slo, "prices": prices, "currency": prices, "target_rate": target_rate}
+    given = {
+        "baseline": baseline,
+        "slo": slo,
+        "prices": prices,
+        "currency": prices,
+        "target_rate": target_rate,
+        "min_score": min_score,
+    }
     chosen = read_saved_options(paths, [name for name, value in given.items() if value is not None])
     if forget:
         chosen = Options(invocation=chosen.invocation)
     own = options.words(
-        out=out, baseline=baseline, slo=slo, prices=prices, currency=currency, target_rate=target_rate, forget=forget
+        out=out,
+        baseline=baseline,
+        slo=slo,
+        prices=prices,
+        currency=currency,
+        target_rate=target_rate,
+        min_score=min_score,
+        forget=forget,
     )
     chosen = replace(chosen, report_command=ReportCommand(paths, own))
     if baseline is not None:
@@ -54,6 +71,8 @@ def command(
         chosen = replace(chosen, currency=currency)
     if target_rate is not None:
         chosen = replace(chosen, target_rate=target_rate)
+    if min_score is not None:
+        chosen = replace(chosen, min_score=min_score)
     summary = write_report(paths, out, chosen)
     if as_json:
         print((out / "report.json").read_text(encoding="utf-8"), end="")

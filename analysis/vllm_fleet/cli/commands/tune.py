@@ -62,7 +62,8 @@ def command(
         within = parse_slo(found.study.slo) if found.study.slo else None
         goal = TuningGoal(within, max_runs, max_minutes, repeats, start == "vllm", tuple(knob or ()))
         subjects = subjects_on(host, found.study.without_variants(), found.facts, workload)
-        chosen = [(each, search.rounds(each)) for each in subjects if build in (None, each.server.build)]
+        subjects = search.not_barred(host, [each for each in subjects if build in (None, each.server.build)])
+        chosen = [(each, search.rounds(each)) for each in subjects]
         count = partial(search.count_requests, host)
         searches[host] = [
             partial(tune, Tuner(subject, goal, rounds, count, search.teller(subject)), rounds)

@@ -23,6 +23,7 @@ from vllm_fleet.common.run_folders import search_study_name
 from vllm_fleet.contract.action_results import CHECK_VARIABLES, COLLECT, PREFLIGHT, SURVEY
 from vllm_fleet.contract.facts import HostFacts
 from vllm_fleet.control.events import Event
+from vllm_fleet.control.preflight.quality_gate import QualityGate
 from vllm_fleet.control.remote import OVERRIDES, SEARCH, host_folder
 from vllm_fleet.search.rounds import RoundPlan, Rounds, Say, SearchStopped, Variables
 from vllm_fleet.search.server_under_test import Subject
@@ -64,6 +65,18 @@ class Search:
 
     def rounds(self, subject: Subject | UpgradeBuilds) -> Rounds:
         return Rounds(self.folder_of(subject.host_name), subject.fingerprint, partial(self._launch, subject.host_name))
+
+    def not_barred(self, host: str, subjects: list[Subject]) -> list[Subject]:
+        """Returns the subjects that have not failed the quality check. If that leaves none, the host fails."""
+        gate = QualityGate(host, self.hosts[host].study, self.hosts[host].facts)
+        rulings = [(subject, gate.rule_on(subject.server)) for subject in subjects]
+        kept = [subject for subject, ruling in rulings if not ruling.refusal]
+        for _, ruling in rulings:
+            if ruling.refusal and not kept:
+                self._fail(host, ruling.refusal)
+            elif words := ruling.refusal or ruling.warning:
+                self._display.show(Event("warning", words, host))
+        return kept
 
     def teller(self, subject: Subject) -> Say:
         return lambda words: self._display.show(Event("note", f"{subject.server.name}: {words}", subject.host_name))

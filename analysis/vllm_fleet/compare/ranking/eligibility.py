@@ -7,13 +7,11 @@ from enum import Enum, auto
 from vllm_fleet.compare.confidence_intervals import FIRST_REPEATS
 from vllm_fleet.compare.groups.grouping import family_of
 from vllm_fleet.compare.groups.label_repeats import Labels
-from vllm_fleet.compare.groups.pairs import REFERENCE_PRECISIONS
 from vllm_fleet.compare.groups.series import Group, Series
-from vllm_fleet.compare.quality_gap import PERPLEXITY_TOLERANCE, quality_gap
+from vllm_fleet.compare.ranking.quality_bars import QualityBars
 from vllm_fleet.compare.slo.capacity import Capacity
 from vllm_fleet.results.measurement import Run
 from vllm_fleet.results.missing.unmeasured import Unmeasured
-from vllm_fleet.results.quality.generation import AnyScores, Scores
 
 _MOST_REPEATS = 24  # Beyond these, a host's drift outweighs what more would tell.
 
@@ -31,6 +29,9 @@ class Remedy(Enum):
     REQUEST_TIMES = auto()
     REPLAY = auto()
     SLO = auto()
+    QUALITY_CHECK = auto()
+    SCORED_ROWS = auto()
+    OWN_JUDGEMENT = auto()  # Of its replies, as the check cannot tell.
     NONE = auto()  # No more runs would tell.
 
 
@@ -60,9 +61,11 @@ def too_noisy(reason: str, servers: Sequence[Capacity], needed: int | None = Non
 @dataclass(frozen=True)
 class ServersToRank:
     group: Group
+    capacities: list[Capacity]
     eligible: list[Capacity]
     excluded: dict[Series, str]  # These cannot win, for the reason given.
     absent: list[UndecidedReason]  # Servers and loads that were not measured, and might have won.
+    doubts: dict[Series, list[UndecidedReason]]  # About the answers of each. Those of the leader count.
 
 
 def servers_to_rank(
@@ -71,50 +74,32 @@ def servers_to_rank(
     ungrouped: Mapping[Run, Labels],
     absent: Sequence[Unmeasured],
     families: Mapping[str | None, str],
+    bars: QualityBars,
 ) -> ServersToRank:
     """Sorts a group's servers into the eligible, the excluded and the absent. `families` are by model name."""
     excluded = {series: "superseded by later runs" for series in group.series if series.labels.superseded}
     current = [series for series in group.series if series not in excluded]
-    excluded |= dict.fromkeys(_failing_quality(current), "fails the quality check")
+    excluded |= {series: why for series in current if (why := bars.why_barred(series))}
     excluded |= {series: "does not cope with the log's requests" for series in current if _is_refused(series)}
     eligible = [each for each in capacities if each.series not in excluded]
     unmeasured = [*_failed_servers(group, ungrouped), *_never_measured(group, eligible, absent, families)]
-    return ServersToRank(group, eligible, excluded, list(dict.fromkeys(unmeasured)))
+    doubts = {each.series: _doubts(bars, each.series, has_rivals=len(current) > 1) for each in eligible}
+    return ServersToRank(group, list(capacities), eligible, excluded, list(dict.fromkeys(unmeasured)), doubts)
 
 
 def _is_refused(series: Series) -> bool:
     return any(run.bars_its_server for run in series.all_runs)
 
 
-def _failing_quality(servers: Sequence[Series]) -> list[Series]:
-    """The servers that fail the quality check against one reference, so that two broken ones cannot pass together."""
-    scored = {series: series.example.scores for series in servers if series.example.scores}
-    if not scored:
-        return []
-    reference = _quality_reference(scored)
-    failing = []
-    for series, scores in scored.items():
-        gap = quality_gap(scored[reference], scores)
-        if gap and gap.reasons:
-            failing.append(series)
-    # The same server on a host that did not check it is no better.
-    failed = {each.labels._replace(host="") for each in failing}
-    return failing + [each for each in servers if each not in scored and each.labels._replace(host="") in failed]
-
-
-def _quality_reference(scored: Mapping[Series, AnyScores]) -> Series:
-    """The server to hold the others against: of those that score about best, one at full precision."""
-
-    def preference(series: Series) -> tuple[object, ...]:
-        is_quantized = series.labels.precision not in REFERENCE_PRECISIONS or bool(series.example.quantization)
-        return is_quantized, len(scored[series].faults), _badness(scored[series]), series.example.dtype != "float32"
-
-    limit = min(map(_badness, scored.values())) * (1 + PERPLEXITY_TOLERANCE)
-    return min((series for series in scored if _badness(scored[series]) <= limit), key=preference)
-
-
-def _badness(scores: AnyScores) -> float:
-    return scores.perplexity if isinstance(scores, Scores) else len(scores.faults)
+def _doubts(bars: QualityBars, series: Series, has_rivals: bool) -> list[UndecidedReason]:
+    hosts = (series.labels.host,)
+    doubts = []
+    if why := bars.doubt_about_score(series):
+        doubts.append(UndecidedReason(why, Remedy.SCORED_ROWS if bars.score(series) else Remedy.QUALITY_CHECK, hosts))
+    if has_rivals and (why := bars.doubt_about_quality(series)):
+        remedy = Remedy.OWN_JUDGEMENT if bars.quality(series).is_final else Remedy.QUALITY_CHECK
+        doubts.append(UndecidedReason(why, remedy, hosts))
+    return doubts
 
 
 def _failed_servers(group: Group, ungrouped: Mapping[Run, Labels]) -> Iterator[UndecidedReason]:

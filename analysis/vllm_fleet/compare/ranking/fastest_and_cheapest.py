@@ -57,6 +57,8 @@ class Ranking:
 
 def did_like_work(one: Capacity, other: Capacity) -> bool:
     """Whether two servers read and wrote about as much, at a load that both have, as prompts can differ by load."""
+    if one.series.example.family != other.series.example.family:
+        return True  # Two models count the same requests in tokens of their own.
     shared = [load for load in one.series.points if load in other.series.points]
     if shared:
         return one.series.points[shared[-1]].did_like_work(other.series.points[shared[-1]])
@@ -120,6 +122,7 @@ class Ranker:
         for each in eligible:
             if each not in scored:
                 self._consider_unscored(leader, each)
+        self.undecided_reasons += self.servers.doubts[leader.series]
         if not leader.confirmed_point:
             self.undecided_reasons += self._unsure_load(leader)
         return Ranking(leader, runners_up, self.not_ranked, list(dict.fromkeys(self.undecided_reasons)))

@@ -81,8 +81,10 @@ def _quality(pair: Pair) -> Iterator[Objection]:
     old = pair.baseline.example.scores
     new = pair.candidate.example.scores
     if gap := pair.quality:
-        why = ", ".join(gap.reasons)
-        if gap.reference_is_worse:
+        why = "; ".join(gap.reasons)
+        if gap.verdict == "undecided":
+            yield Objection(f"{pair.name}: the quality check is undecided: {'; '.join(gap.doubts)}")
+        elif gap.verdict == "the baseline fails":
             yield Objection(f"{pair.name}: the sides disagree in the quality check, the baseline scoring worse: {why}")
         elif gap.reasons:
             yield Objection(f"{pair.name}: the candidate fails the quality check: {why}", proven=True)

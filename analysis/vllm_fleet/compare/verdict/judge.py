@@ -193,10 +193,12 @@ def _pair_notes(pair: Pair) -> Iterator[str]:
     if pair.changes:
         more = f"; and {len(pair.changes) - _MAX_CHANGES} more" if len(pair.changes) > _MAX_CHANGES else ""
         yield f"{pair.name}: what differs: {'; '.join(pair.changes[:_MAX_CHANGES])}{more}"
-    if pair.quality and not pair.quality.reasons:
+    if pair.quality and pair.quality.verdict == "pass":
         yield f"{pair.name}: the candidate passes the quality check"
     elif pair.changes_precision and not pair.quality:
         yield f"{pair.name}: the precisions differ, and quality was not measured"
+    if pair.quality and pair.quality.changes.pairs:
+        yield f"{pair.name}: {pair.quality.changes}"
     for name, series in zip(SIDE_NAMES, pair.sides, strict=True):
         mixed = [key for key in series.mixed_facts if not PER_RUN_KEY.search(key)]
         if mixed:

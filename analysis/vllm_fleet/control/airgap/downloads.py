@@ -54,7 +54,9 @@ def relay(study: Study, work: Work, lacking: list[str], warn: _Warn) -> list[Upl
     """Downloads the wheels, datasets, vocabularies and models among these paths of a host. Returns what to copy."""
     plan = work["plan"]
     missing = work["missing"]
-    builds = [build for build in plan["builds"].values() if build["wheelhouse"] in lacking]
+    builds = [
+        each for each in (*plan["builds"].values(), missing["quantizer"]) if each and each["wheelhouse"] in lacking
+    ]
     files = [item for path, item in plan["downloads"].items() if path in lacking]
     vocabularies = {model["vocabulary"] for model in plan["models"].values()}
     models = [model for model in missing["models"] if model["path"] in lacking]

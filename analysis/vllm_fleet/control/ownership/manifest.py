@@ -20,13 +20,14 @@ from vllm_fleet.common.hostpaths import (
     served_unit,
 )
 from vllm_fleet.contract.action_results import Work
+from vllm_fleet.contract.checkpoints import QUANTIZER
 from vllm_fleet.contract.formats import FORMAT_VERSION, MANIFEST_FORMAT
 from vllm_fleet.contract.manifest import Manifest, PathRole, RootFacts
 from vllm_fleet.contract.plan import ServingPlan, StudyPlan
 from vllm_fleet.migrations import migrate
 
 _UNIT_NAMES = (AGENT_UNIT, WATCHDOG_UNIT, measured_unit("*"), served_unit("*"))
-_BUILD_NAME = re.compile(r"[0-9][\w.+]*-[0-9a-f]{12}")
+_BUILD_NAME = re.compile(rf"([0-9][\w.+]*|{QUANTIZER})-[0-9a-f]{{12}}")
 # pydantic takes no TypedDict of the standard library, but it does take a dataclass.
 _StoredManifest = make_dataclass("Manifest", get_type_hints(Manifest).items())
 
@@ -84,6 +85,9 @@ def with_work(manifest: Manifest, work: Work) -> Manifest:
     made |= {Path(build["folder"]): "build" for build in plan["builds"].values()}
     # Only what is to be downloaded: a model that is there may be in a folder of the user's.
     made |= {Path(model["path"]): "model" for model in work["missing"]["models"]}
+    made |= {Path(order["path"]): "model" for order in work["missing"]["checkpoints"]}
+    if quantizer := work["missing"]["quantizer"]:
+        made[Path(quantizer["folder"])] = "build"
     accounts = [plan["user"]] if plan["user"] and "account" in work["steps"] else []
     return {
         **manifest,

@@ -1,10 +1,13 @@
 """The facts of a host that is known only from its saved `lscpu`: a fresh Ubuntu 24.04 with disk enough."""
 
+from functools import partial
 from pathlib import Path
 
 from vllm_fleet.common.hostpaths import HostPaths
 from vllm_fleet.contract.facts import HostFacts, Installed, MachineFacts
 from vllm_fleet.control.airgap.downloads import look_up_for_a_new_host
+from vllm_fleet.control.provision.shared_checkpoints import is_calibrated
+from vllm_fleet.plan.checkpoints import with_checkpoints
 from vllm_fleet.plan.host_checks import paths_to_probe
 from vllm_fleet.plan.models import model_queries
 from vllm_fleet.sizing.inputs import read_machine
@@ -17,6 +20,7 @@ NOTHING_INSTALLED: Installed = {
     "private_variables": [],
     "answers": {},
     "subsets": {},
+    "checkpoints": {},
 }
 _AMPLE_BYTES = 2**50
 
@@ -36,7 +40,7 @@ def saved_facts(study: Study) -> HostFacts:
         node["available_bytes"] = node["total_bytes"]
     paths = assumed_paths(study)
     models = look_up_for_a_new_host(study, model_queries(study, paths))
-    return {
+    facts: HostFacts = {
         **machine,
         "os_release": {"ID": "ubuntu", "VERSION_ID": "24.04"},
         "glibc": "2.39",
@@ -60,3 +64,4 @@ def saved_facts(study: Study) -> HostFacts:
         "venvs": {},
         "images": {},
     }
+    return with_checkpoints(study, facts, NOTHING_INSTALLED, paths, partial(is_calibrated, study))

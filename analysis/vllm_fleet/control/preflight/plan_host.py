@@ -7,13 +7,14 @@ from vllm_fleet.contract.progress import StudySummary, planned_run
 from vllm_fleet.control.preflight.facts_from_lscpu_file import NOTHING_INSTALLED, assumed_paths, saved_facts
 from vllm_fleet.control.preflight.read_host import read_host
 from vllm_fleet.control.preflight.request_logs import keep_traffic, prepare_logs
+from vllm_fleet.control.provision.shared_checkpoints import require_same_bytes
 from vllm_fleet.control.remote import Remote
 from vllm_fleet.control.serve.current_servers import CurrentSet
 from vllm_fleet.control.study.study_file import update_summary
 from vllm_fleet.plan.for_serving import assess_serving
 from vllm_fleet.plan.for_study import assess_study, study_ports
 from vllm_fleet.plan.freed_memory import after_stopping
-from vllm_fleet.study.servers import served_ports
+from vllm_fleet.study.servers import expand_servers, served_ports
 
 _UNFINISHED = "The controller has not seen this host finish. Run the same command again."
 
@@ -23,6 +24,7 @@ def read_and_assess(remote: Remote, purpose: Purpose, has_asked: bool = False) -
     study = remote.study
     ports = list(served_ports(study).values()) if purpose == "serve" else study_ports(study)
     facts, installed = read_host(remote, ports)
+    require_same_bytes(remote, facts, may_write=purpose != "plan" and not remote.check_mode)
     if not has_asked:
         installed["answers"] = {key: answer for key, answer in installed["answers"].items() if answer["is_lasting"]}
     return assess(remote, purpose, facts, installed)
@@ -62,7 +64,21 @@ def _assess_serving(remote: Remote, facts: HostFacts, installed: Installed) -> S
     assessment = assess_serving(remote.name, remote.study, facts, installed, remote.paths, current.servers)
     if assessment["plan"] and not assessment["problems"]:
         assessment["problems"] = current.refusals(assessment["plan"])
+        _heed_quality(remote, facts, assessment)
     return assessment
+
+
+def _heed_quality(remote: Remote, facts: HostFacts, assessment: ServingAssessment) -> None:
+    # Late, because no other task needs the readers of results.
+    from vllm_fleet.control.preflight.quality_gate import QualityGate
+
+    assert assessment["plan"]
+    gate = QualityGate(remote.name, remote.study, facts)
+    for server in expand_servers(remote.study):
+        if server.name in assessment["plan"]["servers"]:
+            ruling = gate.rule_on(server)
+            assessment["problems"] += filter(None, [ruling.refusal])
+            assessment["warnings"] += filter(None, [ruling.warning])
 
 
 def _summary_of(assessment: StudyAssessment) -> StudySummary:

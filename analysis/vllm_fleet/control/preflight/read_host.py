@@ -1,6 +1,7 @@
 """Reads a host before anything there is changed."""
 
 import tempfile
+from functools import partial
 
 from ansible.errors import AnsibleError
 
@@ -12,7 +13,9 @@ from vllm_fleet.control.airgap.downloads import look_up_models
 from vllm_fleet.control.preflight.request_logs import prepare_logs
 from vllm_fleet.control.progress_text import problem_of
 from vllm_fleet.control.provision.secrets import download_secrets_for_host
+from vllm_fleet.control.provision.shared_checkpoints import is_calibrated
 from vllm_fleet.control.remote import Remote
+from vllm_fleet.plan.checkpoints import with_checkpoints
 from vllm_fleet.plan.common_parts import base_url
 from vllm_fleet.plan.host_checks import paths_in_flags, paths_to_probe
 from vllm_fleet.plan.models import model_queries
@@ -44,7 +47,8 @@ def read_host(remote: Remote, ports: list[int]) -> tuple[HostFacts, Installed]:
     facts = reading["facts"]
     if study.closed_network:
         facts["models"] = look_up_models(study, queries, facts["models"])
-    return facts, reading["installed"]
+    installed = reading["installed"]
+    return with_checkpoints(study, facts, installed, remote.paths, partial(is_calibrated, study)), installed
 
 
 def survey(remote: Remote, folder: str) -> Surveyed:

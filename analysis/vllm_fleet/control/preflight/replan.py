@@ -56,7 +56,9 @@ def work_for(plan: SizedStudy | SizedServing, missing: Missing, drift: Drift) ->
 
 
 def _knows_more(work: Work, stages: list[str]) -> bool:
-    """Whether the steps may have answered questions of this plan, or counted requests whose lengths it guessed."""
+    """Whether the steps may have answered this plan's questions, or made or counted what it only guessed at."""
+    if "models" in stages and "checkpoints" in work["steps"]:
+        return True
     if "builds" in stages and "questions" in work["steps"]:
         return True
     subsets = cast(SizedStudy, work["plan"]).get("subsets", [])

@@ -6,6 +6,7 @@ from vllm_fleet.common.hostpaths import HostPaths
 from vllm_fleet.contract.facts import HostFacts, Installed
 from vllm_fleet.contract.plan import StudyAssessment
 from vllm_fleet.plan.for_study import assess_study
+from vllm_fleet.plan.likely_gains import likely_gains
 from vllm_fleet.plan.time_and_cost import budget_of
 from vllm_fleet.results.earlier_host_measurements import earlier_on
 from vllm_fleet.sizing.host import host_from_facts
@@ -27,4 +28,5 @@ def assess_with_budget(
     missing = assessment["missing"]
     if plan and plan["order"] and missing and not assessment["problems"]:
         assessment["budget"] = budget_of(study, plan, missing, earlier.records, basis)
+        assessment["likely_gains"] = likely_gains(study, plan, facts)
     return assessment

@@ -75,6 +75,9 @@ def step_input(remote: Remote, plan: SizedStudy | SizedServing, missing: Missing
         "secrets": secrets_for_plan(remote.study, plan),
         "models": missing["models"] if missing else [],
         "questions": missing["questions"] if missing else [],
+        "checkpoints": missing["checkpoints"] if missing else [],
+        "quantizer": missing["quantizer"] if missing else None,
+        "calibrations": {},
         "closed_network": remote.study.closed_network,
     }
 

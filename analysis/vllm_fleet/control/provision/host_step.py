@@ -12,6 +12,7 @@ from vllm_fleet.control.events import Event
 from vllm_fleet.control.preflight.plan_host import read_and_assess
 from vllm_fleet.control.provision.claim import this_controller
 from vllm_fleet.control.provision.drift import step_input
+from vllm_fleet.control.provision.shared_checkpoints import shared_calibrations
 from vllm_fleet.control.provision.upload import deliver, describe_progress
 from vllm_fleet.control.remote import Remote
 
@@ -28,6 +29,8 @@ def host_step(remote: Remote, name: str, work: Work) -> Applied:
     if name == "questions":
         work = _with_pulled_images(remote, work)
     given = step_input(remote, work["plan"], work["missing"])
+    if name in ("calibrations", "checkpoints"):
+        given["calibrations"] = shared_calibrations(remote, given["checkpoints"])
     result = _apply(remote, {**given, "step": name, "controller": this_controller()})
     if result["error"]:
         raise FleetError(result["error"])

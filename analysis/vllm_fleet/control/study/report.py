@@ -28,6 +28,7 @@ _READ_OF_ANY_HOST = (
     "fleet_baseline",
     "fleet_slo",
     "fleet_target_rate",
+    "fleet_min_score",
 )
 _READ_OF_THE_PLAYS_HOSTS = (*_READ_OF_ANY_HOST, "fleet_suite", "fleet_results_dir")
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from vllm_fleet.common.untrusted_values import dig, json_object
 from vllm_fleet.upstream.replies import Reply
-from vllm_fleet.upstream.requests import Body, demands_a_call, offers_tools
+from vllm_fleet.upstream.requests import Body, demands_a_call, offers_tools, schema_of
 
 BrokenRule = Callable[[object, object], "str | None"]
 """Given a schema and a value, it returns the keyword of a rule that the value breaks."""
@@ -39,7 +39,7 @@ def call_fault(body: Body, reply: Reply) -> str | None:
 
 def format_fault(body: Body, reply: Reply, is_whole: bool, broken_rule: BrokenRule) -> str | None:
     """Returns how the reply breaks the format asked for, or None. If it is not whole, only its start is judged."""
-    schema = _schema_of(body)
+    schema = schema_of(body)
     if schema is None or reply.calls:
         return None
     text = reply.content.strip()
@@ -67,14 +67,3 @@ def _names_a_call(body: Body, text: str) -> bool:
         if re.search(rf'"name":\s*"{name}",\s*"(arguments|parameters)"|^\W*{name}\(', text):
             return True
     return False
-
-
-def _schema_of(body: Body) -> object:
-    """Returns the schema that the reply must follow, or None if it may be any text."""
-    kind = dig(body, "response_format", "type")
-    if kind == "json_schema":
-        return dig(body, "response_format", "json_schema", "schema") or {}
-    if kind == "json_object" or dig(body, "structured_outputs", "json_object"):
-        return {"type": "object"}
-    schema = dig(body, "structured_outputs", "json") or body.get("guided_json")
-    return json_object(schema) if isinstance(schema, str) else schema

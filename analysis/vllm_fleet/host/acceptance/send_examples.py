@@ -7,7 +7,7 @@ from pathlib import Path
 
 from vllm_fleet.common.files import read_json
 from vllm_fleet.common.hashing import digest
-from vllm_fleet.common.untrusted_values import count, dig, json_object
+from vllm_fleet.common.untrusted_values import dig, json_object
 from vllm_fleet.contract.failure import RunFailed
 from vllm_fleet.contract.invalid_run_reasons import Code, fails_acceptance
 from vllm_fleet.contract.plan import NamedServer, ServingPlan, StudyPlan
@@ -19,12 +19,11 @@ from vllm_fleet.host.servers.running_server import RunningServer
 from vllm_fleet.host.system.os_interface import Machine
 from vllm_fleet.upstream.refusals import remedy_for_refusal
 from vllm_fleet.upstream.replies import Reply, read_reply
-from vllm_fleet.upstream.requests import Body, offers_tools
+from vllm_fleet.upstream.requests import Body, as_whole, caps_of, offers_tools
 
 # No reply is awaited beyond this. A stream is closed there, and a whole reply gets it as its cap.
 _LONGEST_REPLY = 512
 _BYTES_A_STREAMED_TOKEN = 300
-_CAPS = ("max_completion_tokens", "max_tokens")
 _SCHEMA_SECONDS = 60
 _OTHER_TOOL_PARSER = "Set fleet_tool_parser to the one that the model's card gives, or take another model or build."
 _HIGHER_CAP = "Take another model, or have the clients ask for more max_tokens, and change that in the log."
@@ -110,8 +109,8 @@ class Examiner:
         if is_all_thought(reply):
             reason = Code.REPLY_UNUSABLE.reason(asked=asked, fault="is all reasoning, and has no content")
             raise RunFailed(reason, "Set fleet_reasoning_parser to the one that the model's card gives, or to none.")
-        own_caps = _caps(example["body"])
-        is_at_own_cap = reply.finish_reason == "length" and bool(own_caps) and _caps(body) == own_caps
+        own_caps = caps_of(example["body"])
+        is_at_own_cap = reply.finish_reason == "length" and bool(own_caps) and caps_of(body) == own_caps
         is_whole = is_at_own_cap or not reply.is_cut_short
         if is_at_own_cap:
             asked += ", which ran to the request's max_tokens"
@@ -134,30 +133,18 @@ class Examiner:
             raise RunFailed(Code.TOOLS_DROPPED.reason(), remedy)
 
     def _broken_rule(self, schema: object, value: object) -> str | None:
+        return self.broken_rules([(schema, value)])[0]
+
+    def broken_rules(self, pairs: list[tuple[object, object]]) -> list[str | None]:
+        """For each JSON schema and value, the keyword of a rule that the value breaks."""
         try:
-            answer = ask_in_build(self._machine, self._plan, "schema", [schema, value], {}, _SCHEMA_SECONDS)
+            answer = ask_in_build(self._machine, self._plan, "schema", pairs, {}, _SCHEMA_SECONDS)
         except NoAnswer as why:
             cause = str(why).partition(":")[0]  # The rest may quote the reply.
             reason = Code.AGENT_ERROR.reason(error=f"a reply could not be checked against its schema ({cause}).")
             raise RunFailed(reason, "Check that the client's build has the package jsonschema.") from None
-        rule: str | None = json.loads(answer)
-        return rule
-
-
-def as_whole(body: Body, most_tokens: int) -> dict[str, object]:
-    """Returns the request for a reply that is not streamed, and has at most so many tokens."""
-    whole = {**body, "stream": False}
-    whole.pop("stream_options", None)  # vLLM refuses them without a stream.
-    caps = _caps(body)
-    if not caps or not all(cap and cap <= most_tokens for cap in caps):
-        for key in (*_CAPS, "min_tokens"):
-            whole.pop(key, None)
-        whole["max_tokens"] = most_tokens
-    return whole
-
-
-def _caps(body: Body) -> list[int | None]:
-    return [count(body.get(key)) for key in _CAPS if key in body]
+        rules: list[str | None] = json.loads(answer)
+        return rules
 
 
 def _manners(path: str, body: Body) -> list[Body]:

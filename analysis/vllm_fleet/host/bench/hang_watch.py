@@ -1,11 +1,16 @@
 """Ends a run whose server died or hung, or that outlasts its limit."""
 
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+
 from vllm_fleet.contract.failure import RunFailed, last_lines
 from vllm_fleet.contract.invalid_run_reasons import Code
 from vllm_fleet.contract.plan import Timeouts
+from vllm_fleet.contract.quality_check import REQUESTS_AT_ONCE
 from vllm_fleet.contract.run_evidence import CounterName, Counters
 from vllm_fleet.host.servers.running_server import RunningServer
 from vllm_fleet.host.system.os_interface import Clock
+from vllm_fleet.upstream.requests import Body, endpoint_of
 
 
 class HangWatch:
@@ -20,6 +25,25 @@ class HangWatch:
         self._progress_counters = progress_counters
         self._began = self._moved = self._checked = clock.monotonic()
         self._progress: Counters = {}
+
+    def post_all(self, bodies: Sequence[Body]) -> list[tuple[int, str]]:
+        """Sends requests to the model, several at a time, and watches meanwhile. Returns each status and text."""
+        pool = ThreadPoolExecutor(REQUESTS_AT_ONCE)
+        try:
+            replies = []
+            for reply in [pool.submit(self._post_twice_at_most, body) for body in bodies]:
+                while wait([reply], timeout=1).not_done:
+                    self()
+                replies.append(reply.result())
+            return replies
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)  # A server that hangs is stopped, which ends the rest.
+
+    def _post_twice_at_most(self, body: Body) -> tuple[int, str]:
+        status, text = self.server.post(endpoint_of(body), body, self.timeouts["run"])
+        if status == 200:
+            return status, text
+        return self.server.post(endpoint_of(body), body, self.timeouts["run"])  # One failure may be chance.
 
     def __call__(self) -> None:
         self.server.require_alive()

@@ -7,18 +7,15 @@ from __future__ import annotations
 
 import json
 import os
-from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 from vllm_fleet.common.files import write_atomically, write_json
 from vllm_fleet.common.hostpaths import subset_marker
 from vllm_fleet.common.untrusted_values import count, dig, json_object
 from vllm_fleet.contract.prompt_subsets import SubsetInfo
-from vllm_fleet.host.acceptance.send_examples import Examiner, as_whole
+from vllm_fleet.host.acceptance.send_examples import Examiner
 from vllm_fleet.host.bench.hang_watch import HangWatch
-from vllm_fleet.upstream.requests import Body, endpoint_of
-
-_AT_ONCE = 16
+from vllm_fleet.upstream.requests import as_whole
 
 
 def learn_lengths(name: str, examiner: Examiner, watch: HangWatch, path: Path, subset: SubsetInfo) -> None:
@@ -33,7 +30,10 @@ def learn_lengths(name: str, examiner: Examiner, watch: HangWatch, path: Path, s
         body.setdefault("seed", number)  # So that other hosts learn much the same.
         bodies.append(body)
     at_their_cap = 0
-    for number, length in zip(unknown, _reply_lengths(examiner, watch, bodies)):
+    for number, body, (status, text) in zip(unknown, bodies, watch.post_all(bodies)):
+        if status != 200:
+            raise examiner.refusal("without a reply", body, status, text)
+        length = count(dig(json_object(text), "usage", "completion_tokens")) or 1
         at_their_cap += length >= subset["output_tokens"][number]
         subset["output_tokens"][number] = rows[number]["output_tokens"] = length
     subset["learnt"] = {"server": name, "replies": len(unknown), "at_their_cap": at_their_cap}
@@ -41,26 +41,3 @@ def learn_lengths(name: str, examiner: Examiner, watch: HangWatch, path: Path, s
     write_atomically(path, "".join(json.dumps(row) + "\n" for row in rows).encode())
     os.chown(path, owner.st_uid, owner.st_gid)
     write_json(subset_marker(path), subset)
-
-
-def _reply_lengths(examiner: Examiner, watch: HangWatch, bodies: list[dict[str, object]]) -> list[int]:
-    pool = ThreadPoolExecutor(_AT_ONCE)
-    try:
-        lengths = []
-        for reply in [pool.submit(_reply_length, examiner, watch, body) for body in bodies]:
-            while wait([reply], timeout=1).not_done:
-                watch()
-            lengths.append(reply.result())
-        return lengths
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)  # A server that hangs is stopped, which ends the rest.
-
-
-def _reply_length(examiner: Examiner, watch: HangWatch, body: Body) -> int:
-    path = endpoint_of(body)
-    status, text = watch.server.post(path, body, watch.timeouts["run"])
-    if status != 200:  # As in acceptance, one failure may be chance.
-        status, text = watch.server.post(path, body, watch.timeouts["run"])
-    if status != 200:
-        raise examiner.refusal("without a reply", body, status, text)
-    return count(dig(json_object(text), "usage", "completion_tokens")) or 1

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import uuid
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
 from vllm_fleet.common.cpulists import parse_cpu_list
-from vllm_fleet.common.files import json_bytes, read_if_present, read_json
+from vllm_fleet.common.files import read_if_present, read_json
 from vllm_fleet.common.hashing import digest
 from vllm_fleet.common.hostpaths import subset_marker
 from vllm_fleet.common.run_folders import RESULT_FILE
@@ -25,6 +26,7 @@ from vllm_fleet.contract.run_evidence import Evidence
 from vllm_fleet.contract.run_record import OpenRecord, Record
 from vllm_fleet.contract.starts import step_of, team_of
 from vllm_fleet.host.acceptance.send_examples import Examiner
+from vllm_fleet.host.bench.checked_server import WatchedServer
 from vllm_fleet.host.bench.client import Client
 from vllm_fleet.host.bench.hang_watch import HangWatch
 from vllm_fleet.host.bench.hardware_ceilings import Ceilings
@@ -216,9 +218,11 @@ class Bench:
 
     def _ask_questions(self, kind: CheckKind, run: ScheduledRun, record: OpenRecord) -> None:
         server = self._ready_server(kind, run, record)
-        self._result = json_bytes(
-            kind.ask(server, self._served_name(run), run.point["text"], self.plan["timeouts"]["stall"])
-        )
+        watch = HangWatch(self._machine.clock, server, self.plan["timeouts"], kind.served_as.progress_counters)
+        checked = WatchedServer(Examiner(self._machine, self.plan, run.server["name"]), watch)
+        text = run.point["text"]
+        own = {workload: read_json(Path(path)) for workload, path in text.get("own_files", {}).items()}
+        self._result = json.dumps(kind.ask(checked, text, own), separators=(",", ":")).encode()
 
     def _served_name(self, run: ScheduledRun) -> str:
         return self.plan["models"][run.server["model"]]["served_name"]

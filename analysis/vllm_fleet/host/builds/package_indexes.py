@@ -28,10 +28,10 @@ def package_index() -> str:
     return (os.environ.get("UV_DEFAULT_INDEX") or "https://pypi.org/simple").rstrip("/")
 
 
-def cutoff_for(version: str) -> str | None:
-    """A moment a day or two after this release of vLLM reached the package index. None if the index does not say."""
-    url = f"{package_index()}/vllm/"
-    of_release = re.compile(rf"vllm-{re.escape(version)}(-|\.tar)")
+def cutoff_for(version: str, project: str = "vllm") -> str | None:
+    """A moment a day or two after this release reached the package index. None if the index does not say."""
+    url = f"{package_index()}/{project}/"
+    of_release = re.compile(rf"{project}-{re.escape(version)}(-|\.tar)")
     try:
         files = json.loads(web.get(url, accept="application/vnd.pypi.simple.v1+json")[0])["files"]
         released = min(file["upload-time"] for file in files if of_release.match(file["filename"]))

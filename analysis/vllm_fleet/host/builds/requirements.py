@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from vllm_fleet.contract.checkpoints import QUANTIZER
 from vllm_fleet.contract.plan import BuildPlan
 from vllm_fleet.host.builds.package_indexes import at_github_mirror, cutoff_for, torch_index
 from vllm_fleet.host.builds.subprocesses import BuildError
@@ -15,6 +16,11 @@ TORCH_PACKAGES = ("torch", "torchaudio", "torchcodec", "torchvision")
 NOT_ON_PYPI = ("torchaudio", "torchcodec")
 EXTRA = re.compile(r"""\bextra\s*==\s*["']([^"']+)["']""")
 TRUE_MARKER = 'python_version >= "3"'
+
+
+def project_of(build: BuildPlan) -> str:
+    """The name of its wheel's project on the package index."""
+    return QUANTIZER if build["source"] == QUANTIZER else "vllm"
 
 
 def resolve(build: BuildPlan, metadata: str, uv: Callable[[list[str], Path], object]) -> list[str]:
@@ -30,7 +36,7 @@ def resolve(build: BuildPlan, metadata: str, uv: Callable[[list[str], Path], obj
         why = "the package index does not say when it was released"
         # The community's post-releases repack a release of vLLM's.
         release = build["version"].partition(".post")[0] if build["source"] == "community" else build["version"]
-        if cutoff := cutoff_for(release):
+        if cutoff := cutoff_for(release, project_of(build)):
             try:
                 uv([*options, *_no_later_than(cutoff, build)], project)
                 return []
@@ -39,6 +45,8 @@ def resolve(build: BuildPlan, metadata: str, uv: Callable[[list[str], Path], obj
                     raise
                 why = f"the packages from before {cutoff[:10]} do not satisfy it"
         uv(options, project)
+        if build["source"] == QUANTIZER:  # What decides its output is pinned.
+            return []
         return [
             f"vLLM {build['version']} got today's packages and not those of its time, because {why}. "
             "Pin them with fleet_packages if it fails, or to get the same again."

@@ -24,4 +24,4 @@ def broken_rule(schema: object, value: object) -> str | None:
 
 
 def check_from_standard_input() -> None:
-    print(json.dumps(broken_rule(*json.load(sys.stdin))))
+    print(json.dumps([broken_rule(schema, value) for schema, value in json.load(sys.stdin)]))

@@ -6,13 +6,16 @@ import json
 from contextlib import suppress
 
 from vllm_fleet.common.errors import DamagedFile
-from vllm_fleet.common.hostpaths import BUILD_PROOF, HostPaths, subset_marker
+from vllm_fleet.common.files import read_note
+from vllm_fleet.common.hostpaths import BUILD_PROOF, HostPaths, calibration_file, model_marker, subset_marker
 from vllm_fleet.contract.build_questions import BuildAnswer
+from vllm_fleet.contract.checkpoints import Calibration, StoredCheckpoint
 from vllm_fleet.contract.facts import Installed
 from vllm_fleet.contract.prompt_subsets import SubsetSizing
 from vllm_fleet.host.builds.stored import stored_answers
 from vllm_fleet.host.inspect.live_units import address_in, served_unit_texts, split_environment, text_of
 from vllm_fleet.host.serve.staged_and_last_good import proven_servers
+from vllm_fleet.host.system.os_interface import Machine
 from vllm_fleet.upstream.flags import PORT
 
 
@@ -46,6 +49,22 @@ def counted_subsets(paths: HostPaths) -> dict[str, SubsetSizing]:
     return counted
 
 
+def made_checkpoints(paths: HostPaths) -> dict[str, StoredCheckpoint]:
+    """Those that are whole, and have lost no weights since."""
+    made = {}
+    for folder in paths.models.glob("*"):
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            stored: StoredCheckpoint = json.loads(model_marker(folder).read_bytes())
+            if stored["weights_bytes"] == sum(file.stat().st_size for file in folder.glob("*.safetensors")):
+                made[str(folder)] = stored
+    return made
+
+
+def read_calibration(machine: Machine, checkpoint: str) -> Calibration | None:
+    calibration: Calibration | None = read_note(calibration_file(checkpoint), None)
+    return calibration
+
+
 def answers(paths: HostPaths) -> dict[str, BuildAnswer]:
     folders = paths.builds.glob("*")
     return {key: answer for folder in folders for key, answer in stored_answers(folder).items()}
@@ -65,4 +84,5 @@ def read_installed(paths: HostPaths) -> Installed:
         "private_variables": private_variables(paths),
         "answers": answers(paths),
         "subsets": counted_subsets(paths),
+        "checkpoints": made_checkpoints(paths),
     }

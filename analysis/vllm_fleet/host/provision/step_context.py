@@ -27,6 +27,9 @@ class Setup:
         self.secrets = given["secrets"]
         self.missing_models = given["models"]
         self.open_questions = given["questions"]
+        self.checkpoint_orders = given["checkpoints"]
+        self.quantizer = given["quantizer"]
+        self.calibrations = given["calibrations"]
         self.closed_network = given["closed_network"]
         self.problems: list[str] = []
         self.emit = emit

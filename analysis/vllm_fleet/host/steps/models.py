@@ -19,6 +19,8 @@ def apply(setup: Setup) -> None:
         return
     for model in _models(setup):
         name = model["name"]
+        if is_downloaded(model, model["path"]):  # Just now, as another model's source.
+            continue
         with setup.may_fail(f"fleet_models.{name}"), setup.doing(f"downloading {name}", Path(model["path"])):
             request = {"model": model, "token": setup.secrets["hf_token"]}
             setup.in_client_build("model", request, user=setup.plan["user"])

@@ -82,5 +82,7 @@ def _subset_checksums(plan: StudyPlan) -> dict[str, str]:
 
 
 def _is_on_host(model: ModelPlan) -> bool:
+    if "quantized" in model and not model["quantized"]:
+        return False
     has_files = model["local"] or model_marker(model["path"]).exists()
     return has_files and (not model["vocabulary"] or Path(model["vocabulary"]).exists())

@@ -17,7 +17,7 @@ from vllm_fleet.compare.verdict.judge import Judgement
 from vllm_fleet.compare.verdict.metric_checks import MetricCheck
 from vllm_fleet.counting.order import Order
 from vllm_fleet.report.charts.style import BEST, CHARACTER, MAX_SERIES, PLAIN, WORSE, blank_canvas, shortened
-from vllm_fleet.report.findings import GroupFindings
+from vllm_fleet.report.group_findings import GroupFindings
 from vllm_fleet.report.text.formatting import HOURS_A_MONTH, format_number, mark_suspect, money
 from vllm_fleet.report.text.host_counts import count_words
 from vllm_fleet.report.text.rankings import name_of

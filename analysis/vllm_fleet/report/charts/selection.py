@@ -10,10 +10,11 @@ from vllm_fleet.report.charts.bars import cost_chart, order_chart, speed_chart, 
 from vllm_fleet.report.charts.curves import history_chart, latency_chart, throughput_chart
 from vllm_fleet.report.charts.load import load_chart
 from vllm_fleet.report.charts.style import MAX_SERIES, as_figure, our_style
-from vllm_fleet.report.findings import Findings, GroupFindings
+from vllm_fleet.report.findings import Findings
+from vllm_fleet.report.group_findings import GroupFindings
 from vllm_fleet.report.options import Options
 from vllm_fleet.report.page import Figure
-from vllm_fleet.report.sections.first_screen import FirstScreen
+from vllm_fleet.report.sections.screen import FirstScreen
 from vllm_fleet.report.text.host_counts import rate_words
 
 MAX_CHARTS = 24

@@ -9,7 +9,8 @@ from itertools import chain
 from vllm_fleet.common.hosts_apart import no_shared_work
 from vllm_fleet.compare.groups.series import WIDE_SPREAD, Point
 from vllm_fleet.compare.slo.capacity import Capacity
-from vllm_fleet.report.findings import Findings, GroupFindings
+from vllm_fleet.report.findings import Findings
+from vllm_fleet.report.group_findings import GroupFindings
 from vllm_fleet.report.page import Cell, Line, Row, Table, WarningLine
 from vllm_fleet.report.sections.hardware_utilization import ceiling_lines
 from vllm_fleet.report.sections.history import history_lines

@@ -7,7 +7,7 @@ from vllm_fleet.compare.groups.series import Group
 from vllm_fleet.compare.slo.attainment import Attainment
 from vllm_fleet.compare.slo.capacity import Capacity
 from vllm_fleet.contract.metrics import REQUEST_THROUGHPUT
-from vllm_fleet.report.findings import GroupFindings
+from vllm_fleet.report.group_findings import GroupFindings
 from vllm_fleet.report.options import Options
 from vllm_fleet.report.page import Block, Cell, Heading, Paragraph, Row, Table
 from vllm_fleet.report.sections.measurements import load_cell

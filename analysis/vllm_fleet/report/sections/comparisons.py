@@ -7,10 +7,11 @@ from vllm_fleet.compare.groups.same_workload import WORK_TOLERANCE
 from vllm_fleet.compare.verdict.judge import Judgement
 from vllm_fleet.contract.metrics import REQUEST_THROUGHPUT, TPOT, Metric
 from vllm_fleet.kinds.base import WorkloadKind
-from vllm_fleet.report.findings import GroupFindings
+from vllm_fleet.report.group_findings import GroupFindings
 from vllm_fleet.report.page import Block, Figure, Heading, Paragraph, Row, Table
 from vllm_fleet.report.sections.measurements import load_cell
-from vllm_fleet.report.text.formatting import NO_QUALITY, first_few, mark_suspect, percent, range_cell, ratio_cell
+from vllm_fleet.report.text.formatting import first_few, mark_suspect, percent, range_cell, ratio_cell
+from vllm_fleet.report.text.quality import NO_QUALITY, gap_words
 from vllm_fleet.results.measurement import Load
 
 _TITLES = {
@@ -30,7 +31,7 @@ def comparison_sections(each: GroupFindings, figures: Mapping[str, Figure]) -> I
         if not pairs:
             continue
         yield Heading(title, 3)
-        if any(pair.changes_precision and not pair.quality for pair in pairs):
+        if any(pair.changes_precision and not any(side.example.scores for side in pair.sides) for pair in pairs):
             yield Paragraph(NO_QUALITY)
         if any(pair.unlike_loads for pair in pairs):
             yield Paragraph(
@@ -83,16 +84,9 @@ def _summary_row(pair: Pair, outcome: Judgement | None) -> Row:
 
 
 def _quality_cells(pair: Pair) -> Row:
-    gap = pair.quality
-    if not gap:
+    if not (gap := pair.quality):
         return {"Quality": None}
-    return {
-        "Perplexity": percent(gap.perplexity_change, signed=True),
-        "Top token agrees": percent(gap.agreement),
-        "Least cosine": None if gap.least_cosine is None else f"{gap.least_cosine:.4f}",
-        "Order agrees": percent(gap.order_agreement),
-        "Quality": gap.verdict,
-    }
+    return {"Quality": gap.verdict, "Answers": gap_words(gap)}
 
 
 def _load_row(pair: Pair, load: Load) -> Row:

@@ -6,7 +6,7 @@ from vllm_fleet.compare.groups.label_repeats import DEFAULT_VARIANT
 from vllm_fleet.compare.groups.pairs import Pair
 from vllm_fleet.compare.groups.turns import MARGIN
 from vllm_fleet.compare.history import History, HistoryEntry
-from vllm_fleet.report.findings import GroupFindings
+from vllm_fleet.report.group_findings import GroupFindings
 from vllm_fleet.report.page import Block, Figure, Heading, Line, Paragraph, Row, Table, WarningLine
 from vllm_fleet.report.text.formatting import bounded_cell, first_few, number, plural
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from vllm_fleet.compare.ranking.eligibility import Remedy, UndecidedReason
 from vllm_fleet.counting.host_count import HostCount
 from vllm_fleet.counting.order import TOLERANCE, Order
-from vllm_fleet.report.findings import GroupFindings
+from vllm_fleet.report.group_findings import GroupFindings
 from vllm_fleet.report.options import Options
 from vllm_fleet.report.page import Block, Heading, Line, Paragraph, Row, Table
 from vllm_fleet.report.text.formatting import first_few, number, sentence
 from vllm_fleet.report.text.host_counts import assumptions, cautions, confidence, cost_words, count_words, room
-from vllm_fleet.report.text.rankings import name_of, unchecked_quality, why_undecided
+from vllm_fleet.report.text.rankings import name_of, why_undecided
 from vllm_fleet.report.text.workloads import without_acronyms
 
 
@@ -57,7 +57,6 @@ def _how_sure(each: GroupFindings, order: Order, doubts: list[UndecidedReason]) 
         weaknesses.append("some of its runs are suspect")
     if weaknesses:
         yield f"Note that {'; '.join(weaknesses)}."
-    yield from unchecked_quality(best.capacity, each)
 
 
 def host_counts_section(each: GroupFindings, options: Options) -> Iterator[Block]:

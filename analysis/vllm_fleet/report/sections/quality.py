@@ -1,70 +1,141 @@
-"""What the quality check found: the lines at the top of the report, and each server's own scores."""
+"""What the quality check found: the lines at the top of the report, each server's figures, and its recipe."""
 
 from collections.abc import Iterator
+from dataclasses import asdict
 
-from vllm_fleet.compare.quality_gap import LEAST_AGREEMENT, LEAST_COSINE, LEAST_ORDER_AGREEMENT, PERPLEXITY_TOLERANCE
+from vllm_fleet.common.group_by import group_by
+from vllm_fleet.compare.quality import limits
+from vllm_fleet.compare.quality.gap import QualityGap
+from vllm_fleet.compare.quality.limits import Limit
+from vllm_fleet.compare.quality.states import Quality, State
+from vllm_fleet.compare.quality.task_scores import task_score
+from vllm_fleet.contract.checkpoints import MadeCheckpoint
 from vllm_fleet.report.findings import Findings
 from vllm_fleet.report.page import Block, Cell, Heading, Line, Paragraph, Row, Table, WarningLine
-from vllm_fleet.report.sections.excluded_runs import server_name
-from vllm_fleet.report.text.formatting import NO_QUALITY, first_few, number
-from vllm_fleet.results.quality.generation import Scores
-from vllm_fleet.results.quality.retrieval import Embeddings, Relevance
+from vllm_fleet.report.text.formatting import first_few, number, plural
+from vllm_fleet.report.text.quality import NO_QUALITY, checked_name, gap_words, score_words
+from vllm_fleet.results.find_files import CHANGED_REPLIES
+from vllm_fleet.results.measurement import Run
 
-_RULES = {
-    Scores: f"Text generators pass if perplexity is within {PERPLEXITY_TOLERANCE:.0%}, the likeliest token agrees at "
-    f"{LEAST_AGREEMENT:.0%} of the positions, and no more replies are empty or looping.",
-    Embeddings: f"Embedding models pass if each text's two embeddings have a cosine similarity of {LEAST_COSINE} or "
-    "more, and no more questions find the wrong passage.",
-    Relevance: f"Rerankers pass if {LEAST_ORDER_AGREEMENT:.0%} of the pairs of passages keep their order, and no more "
-    "questions find the wrong passage.",
+# The key in report.json, and the column's heading.
+_FIGURES: dict[Limit, tuple[str, str]] = {
+    limits.KL: ("kl", "KL"),
+    limits.PERPLEXITY: ("perplexity_change", "Perplexity"),
+    limits.AGREEMENT: ("agreement", "Top token agrees"),
+    limits.DECODING: ("decoding_kl", "Decoding"),
+    limits.LONG_CONTEXT: ("long_context_kl", "Full context"),
+    limits.COSINE: ("mean_cosine", "Mean cosine"),
+    limits.ORDER: ("order_agreement", "Order agrees"),
+}
+_LEADS: dict[State, str] = {
+    "failed": "Fails the quality check",
+    "undecided": "Quality is undecided",
+    "not compared": "Quality was not compared",
+    "passed": "Passes the quality check",
 }
 
 
 def quality_lines(findings: Findings) -> Iterator[Line]:
-    failures = []
-    passes = []
-    for each in findings.groups:
-        for pair in each.pairs:
-            gap = pair.quality
-            sides = f"{pair.candidate.name} against {pair.baseline.name}"
-            if gap and gap.reasons:
-                worse = pair.baseline if gap.reference_is_worse else pair.candidate
-                failures.append(f"{worse.name} ({sides}: {', '.join(gap.reasons)})")
-            elif gap:
-                passes.append(f"{sides} ({gap.figures})")
-    if failures:
-        yield WarningLine("Fails the quality check", f"{first_few(failures, separator='; ')}.")
-    if passes:
-        yield "Passes the quality check", f"{first_few(passes, separator='; ')}."
+    by_state = group_by(findings.qualities, lambda quality: quality.state)
+    for state, lead in _LEADS.items():
+        if found := by_state.get(state):
+            words = f"{first_few(map(_with_why, found), separator='; ')}."
+            yield WarningLine(lead, words) if state in ("failed", "undecided") else (lead, words)
     faulty = []
-    for run in findings.results.runs:
-        if run.own_scores and run.own_scores.faults:
-            faulty.append(f"{server_name(run)} on {run.host.name}: {run.own_scores.describe_faults()}")
+    for check in (quality.check for quality in findings.qualities):
+        if check and check.scores and check.scores.has_many_faults:
+            faulty.append(f"{checked_name(check)}: {check.scores.describe_faults()}")
     if faulty:
         yield "Bad replies", f"{first_few(faulty, separator='; ')}."
-    for each in findings.groups:
-        unscored = any(not series.example.scores for series in each.group.series)
-        unlike = any(pair.changes_precision and not pair.quality for pair in each.pairs)
-        if unlike or (unscored and len({series.precision for series in each.group.series}) > 1):
+    for group in (each.group for each in findings.groups):
+        is_unchecked = any(not findings.bars.quality(series).check for series in group.series)
+        if is_unchecked and len({series.precision for series in group.series}) > 1:
             yield "Precisions differ", NO_QUALITY
             break
 
 
 def quality_section(findings: Findings) -> Iterator[Block]:
-    scored = [(run, run.own_scores) for run in findings.results.runs if run.own_scores]
-    if not scored:
+    made = {run.quantized["sha256"]: (run.model_name, run.quantized) for run in findings.results.runs if run.quantized}
+    if not (findings.qualities or made):
         return
     yield Heading("Quality")
-    rules = " ".join(dict.fromkeys(_RULES[type(scores)] for _, scores in scored))
-    yield Paragraph(
-        f"Each server read fixed texts, and is compared with its baseline. {rules} "
-        "That catches a broken or badly quantised model; it is no measure of accuracy on your task."
+    if findings.qualities:
+        used = [
+            limit for limit in _FIGURES if any(each.gap and limit in each.gap.figures for each in findings.qualities)
+        ]
+        bounds = "; ".join(f"{_FIGURES[limit][1]} {limit.bound:{limit.style}}" for limit in used)
+        words = "Each server is held against an unquantised one of its family."
+        if bounds:
+            words += f" It passes if every 95% interval is within its limit, and fails if one is beyond it ({bounds})."
+        if any(each.gap and each.gap.changes.changed for each in findings.qualities):
+            words += f" The replies that changed are in {CHANGED_REPLIES}, which only you can read."
+        yield Paragraph(words)
+        yield Table([_row(quality, findings) for quality in findings.qualities])
+    for name, checkpoint in made.values():
+        yield Paragraph(f"{name} {_recipe_words(checkpoint)}")
+
+
+def gap_cells(gap: QualityGap) -> Row:
+    return {_FIGURES[limit][1]: Cell(limit.figure(found), found.value) for limit, found in gap.figures.items()}
+
+
+def gap_json(gap: QualityGap) -> dict[str, object]:
+    """It holds no reply."""
+    changes = gap.changes
+    return {
+        "verdict": gap.verdict,
+        "reasons": gap.reasons or gap.doubts,
+        "reference_is_worse": gap.verdict == "the baseline fails",
+        **{key: gap.figures[limit].value if limit in gap.figures else None for limit, (key, _) in _FIGURES.items()},
+        "least_cosine": gap.least_cosine,
+        "intervals": {_FIGURES[limit][0]: [found.low, found.high] for limit, found in gap.figures.items()},
+        "tokens": gap.tokens,
+        "own_tokens": gap.own_tokens,
+        "context_tokens": gap.context_tokens,
+        "replies": len(changes.pairs),
+        "replies_changed": len(changes.changed) if changes.pairs else None,
+        "score_change": asdict(changes.score_change) if changes.score_change else None,
+    }
+
+
+def quality_json(quality: Quality, workload: str | None) -> dict[str, object]:
+    score = task_score(quality.check.scores, workload) if quality.check else None
+    return {
+        "state": quality.state,
+        "why": quality.why or None,
+        "reference": checked_name(quality.reference) if quality.reference else None,
+        "gap": gap_json(quality.gap) if quality.gap else None,
+        "score": {**asdict(score.right), "rows": score.rows} if score else None,
+    }
+
+
+def _with_why(quality: Quality) -> str:
+    assert quality.check
+    against = f"against {checked_name(quality.reference)}, " if quality.reference else ""
+    why = gap_words(quality.gap) if quality.gap and not quality.why else quality.why
+    if quality.gap and len(reasons := quality.gap.reasons) > 1:
+        why = f"{reasons[0]}, and {plural(len(reasons) - 1, 'more figure')} fail"
+    return f"{checked_name(quality.check)} ({against}{why})"
+
+
+def _row(quality: Quality, findings: Findings) -> Row:
+    check: Run | None = quality.check
+    assert check and check.scores
+    row: Row = {"Server": checked_name(check), "State": quality.state}
+    if score := task_score(check.scores, None):
+        row["Right replies"] = Cell(f"{score_words(score)} of {score.rows}", score.right.value)
+    if gap := quality.gap:
+        row |= gap_cells(gap)
+        row |= {"Tokens": number(gap.tokens), "Yours": number(gap.own_tokens or None)}
+        row["Longest prompt"] = number(gap.context_tokens)
+        row["Your requests"] = str(gap.changes) if gap.changes.pairs else None
+    return row | {"Replies": check.scores.describe_faults(), "File": Cell(links=[findings.link(check, "scores")])}
+
+
+def _recipe_words(checkpoint: MadeCheckpoint) -> str:
+    recipe = checkpoint["recipe"]
+    return (
+        f"was made with {recipe['tool']}, calibrated on {recipe['tokens']:,} tokens, {recipe['own_tokens']:,} of them "
+        f"from your requests. It has {plural(recipe['smoothed'], 'block')} smoothed, and {recipe['kept_share']:.0%} of "
+        f"its layers' weights left in 16 bits. Its hash is {checkpoint['sha256']}."
     )
-    rows: list[Row] = []
-    for run, scores in scored:
-        row: Row = {"Host": run.host.name, "Server": server_name(run)}
-        if isinstance(scores, Scores):
-            row |= {"Perplexity": number(scores.perplexity), "Tokens": number(scores.token_count)}
-        row |= {"Replies": scores.describe_faults(), "File": Cell(links=[findings.link(run, "scores")])}
-        rows.append(row)
-    yield Table(rows)

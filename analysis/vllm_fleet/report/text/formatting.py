@@ -14,7 +14,6 @@ if TYPE_CHECKING:  # Listing runs should not wait for scipy.
 HOURS_A_MONTH = 730
 _SHOWS_NOTHING = 5  # An interval that reaches this factor both ways.
 _SIGNS = ("$", "€", "£", "¥")
-NO_QUALITY = "Quality was not measured: a faster precision may give worse answers."
 
 
 def format_number(value: float) -> str:

@@ -6,7 +6,7 @@ from vllm_fleet.compare.ranking.eligibility import Remedy, UndecidedReason
 from vllm_fleet.compare.ranking.fastest_and_cheapest import Ranking, RunnerUp, undecided_on
 from vllm_fleet.compare.slo.capacity import Capacity
 from vllm_fleet.counting.order import Order
-from vllm_fleet.report.findings import GroupFindings
+from vllm_fleet.report.group_findings import GroupFindings
 from vllm_fleet.report.options import Options
 from vllm_fleet.report.page import Line, WarningLine
 from vllm_fleet.report.text.formatting import first_few, format_number, mark_suspect, money
@@ -56,12 +56,6 @@ def beyond_the_loads(ranking: Ranking, highest: str) -> str:
     if rivals := ranking.may_overtake:
         return f"{words}, and {first_few(map(name_of, rivals))} gained so steeply that it may lead there."
     return f"{words}."
-
-
-def unchecked_quality(best: Capacity, each: GroupFindings) -> list[str]:
-    if not best.series.example.scores and len({series.precision for series in each.group.series}) > 1:
-        return ["The precisions differ, and quality was not checked."]
-    return []
 
 
 def within_slo(each: GroupFindings) -> str:

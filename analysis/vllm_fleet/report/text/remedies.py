@@ -8,6 +8,7 @@ from vllm_fleet.compare.ranking.eligibility import Remedy, UndecidedReason
 from vllm_fleet.report.options import Options
 from vllm_fleet.report.text.commands import Commands
 from vllm_fleet.report.text.formatting import first_few
+from vllm_fleet.results.find_files import CHANGED_REPLIES
 from vllm_fleet.results.load import Results
 from vllm_fleet.results.native.upgrade_runs import is_of_upgrade_check
 from vllm_fleet.study.slo import Slo
@@ -43,6 +44,12 @@ class Remedies:
             return "measure again with `vllm bench serve --save-detailed`"
         if remedy is Remedy.SLO:
             return "give an SLO, with the report's --slo or in fleet_slo"
+        if remedy is Remedy.SCORED_ROWS:
+            return "give more rows an `expected`, and run the study again"
+        if remedy is Remedy.OWN_JUDGEMENT:
+            return f"read {CHANGED_REPLIES}, or give your rows an `expected` and set fleet_min_score"
+        if remedy is Remedy.QUALITY_CHECK:
+            return "run the study with the quality check, and with the unquantised model in the same family"
         if len({series.labels.host for series in self._group.series}) > 1:
             return f"{_NO_MORE_RUNS}, or measure more instances of each type"
         return _NO_MORE_RUNS

@@ -31,6 +31,7 @@ from vllm_fleet.results.native.checksums import require_unaltered
 from vllm_fleet.results.native.migrate_and_validate import read_record
 from vllm_fleet.results.native.settings import given_settings, quantization_of, without_secrets
 from vllm_fleet.results.quality.generation import SCORES_BY_TASK
+from vllm_fleet.results.quality.server_form import ServerForm, lossy_and_extras
 from vllm_fleet.results.read_metrics import as_requests, check_complete
 from vllm_fleet.upstream.bench_arguments import SEED
 from vllm_fleet.upstream.cpu_defaults import STEP_REQUESTS, STEP_TOKENS
@@ -100,6 +101,8 @@ def read_run(path: Path, document: object, present_names: Mapping[str, str]) -> 
         fingerprint=server["fingerprint"],
         given_settings=given_settings(settings, server["reasons"]),
         quantization=quantization_of(server["settings"]["extra_args"]) if server["settings"] else None,
+        form=_form(record, host),
+        quantized=record["model"].get("quantized"),
         acceptance=record.get("acceptance"),
         not_accepted=any(map(fails_acceptance, record["reason_codes"])),
         seed=flag_value(record["client"]["argv"] or [], SEED) or None,
@@ -131,6 +134,24 @@ def read_run(path: Path, document: object, present_names: Mapping[str, str]) -> 
 
 def measured_host(host: HostRecord) -> MeasuredHost:
     return _HOST.validate_python(host)
+
+
+def _form(record: Record, host: MeasuredHost) -> ServerForm:
+    model = record["model"]
+    made = model.get("quantized")
+    lossy, extras = lossy_and_extras(record["server"]["settings"])
+    return ServerForm(
+        model=model["id"],
+        revision=model["revision"] or record["server"]["url"],
+        quantize=made["recipe"]["scheme"] if made else None,
+        checkpoint_sha256=made["sha256"] if made else None,
+        version=record["build"]["version"],
+        lossy=lossy,
+        extras=extras,
+        build=record["build"]["name"],
+        cpu=host.cpu,
+        host=host.name,
+    )
 
 
 def _limits(record: Record) -> ServerLimits:
@@ -241,6 +262,7 @@ def _facts(record: Record) -> dict[str, object]:
         "glibc": record["host"]["glibc"],
         "Python": build["python"],
         "model revision": record["model"]["revision"],
+        "checkpoint sha256": record["model"]["quantized"]["sha256"] if "quantized" in record["model"] else None,
         "client version": record["client"]["version"],
         "wheel or image sha256": build["sha256"],
     }

@@ -1,1 +1,1 @@
-"""Reads the scores of the quality checks."""
+"""Reads the answers in the quality checks, and finds the checks that bear on a server."""

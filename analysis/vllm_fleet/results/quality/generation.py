@@ -1,17 +1,23 @@
-"""A text generator's scores in the quality check."""
+"""A text generator's answers in the quality check, as contract/quality_check.py has them stored.
+
+Those of format 1 lack all that has a default here.
+"""
 
 import math
-from typing import Self
+from functools import cached_property
+from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from vllm_fleet.contract.metrics import PERPLEXITY
 from vllm_fleet.contract.model_tasks import ModelTask
+from vllm_fleet.contract.quality_check import Prediction
 from vllm_fleet.kinds.base import Figures
-from vllm_fleet.results.quality.retrieval import Embeddings, Relevance
+from vllm_fleet.results.quality.retrieval import CheckResult, Embeddings, Relevance
+from vllm_fleet.upstream.replies import ends_in_a_loop
 
-_LOOPS = 4
-_LOOP_CHARACTERS = 40
+CHANCE_FAULTS = 1 / 3  # The share of its replies in which a small but sound model may loop.
+_Predictions = list[Annotated[Prediction, Field(min_length=1)]]
 
 
 class Passage(BaseModel):
@@ -20,17 +26,40 @@ class Passage(BaseModel):
     tokens: list[int] = Field(min_length=1)
     logprobs: list[float]
     top_tokens: list[int]
+    predictions: _Predictions = []
+    decoded: _Predictions = []
+    is_own: bool = False
 
     @model_validator(mode="after")
     def _one_of_each(self) -> Self:
-        if not len(self.tokens) == len(self.logprobs) == len(self.top_tokens):
+        lengths = {len(self.tokens), len(self.logprobs), len(self.top_tokens), len(self.predictions or self.tokens)}
+        if len(lengths) > 1 or (self.decoded and len(self.decoded) >= len(self.predictions)):
             raise ValueError("its lists differ in length")
         return self
+
+    @cached_property
+    def given_tokens(self) -> tuple[int, ...]:
+        """Those that are not the server's own continuation."""
+        return tuple(self.tokens[: len(self.tokens) - len(self.decoded)])
+
+
+class Continuation(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    prompt: str
+    prompt_tokens: int
+    tokens: list[int]
+    predictions: _Predictions = Field(min_length=1)
 
 
 class Reply(BaseModel):
     question: str
     text: str
+    workloads: list[str] = []
+    row: str | None = None
+    expected: str = ""
+    is_right: bool | None = None
+    is_cut_off: bool = False
 
     @property
     def fault(self) -> str | None:
@@ -39,25 +68,27 @@ class Reply(BaseModel):
         return "looping" if ends_in_a_loop(self.text) else None
 
 
-class Scores(BaseModel):
+class Scores(CheckResult):
     passages: list[Passage] = Field(min_length=1)
+    continuations: list[Continuation] = Field(default_factory=list)
     replies: list[Reply]
 
     @property
     def token_count(self) -> int:
-        return sum(len(passage.tokens) for passage in self.passages)
-
-    @property
-    def log_perplexity(self) -> float:
-        return -math.fsum(value for passage in self.passages for value in passage.logprobs) / self.token_count
+        return sum(len(passage.given_tokens) for passage in self.passages)
 
     @property
     def perplexity(self) -> float:
-        return math.exp(min(self.log_perplexity, 700))
+        total = math.fsum(math.fsum(each.logprobs[: len(each.given_tokens)]) for each in self.passages)
+        return math.exp(min(-total / self.token_count, 700))
+
+    @cached_property
+    def faults(self) -> list[str]:
+        return [fault for reply in self.replies if (fault := reply.fault)]
 
     @property
-    def faults(self) -> list[str]:
-        return [reply.fault for reply in self.replies if reply.fault]
+    def has_many_faults(self) -> bool:
+        return len(self.faults) > CHANCE_FAULTS * len(self.replies)
 
     @property
     def figures(self) -> Figures:
@@ -75,13 +106,3 @@ SCORES_BY_TASK: dict[ModelTask, type[AnyScores]] = {
     ModelTask.EMBED: Embeddings,
     ModelTask.RERANK: Relevance,
 }
-
-
-def ends_in_a_loop(text: str) -> bool:
-    """Whether the text ends in repeated characters, as a broken model's may. A short rule such as ---- does not."""
-    text = text.rstrip()
-    for period in range(1, len(text) // _LOOPS + 1):
-        tail = text[-max(_LOOPS * period, _LOOP_CHARACTERS) :]
-        if len(tail) >= _LOOP_CHARACTERS and tail[period:] == tail[:-period]:
-            return True
-    return False

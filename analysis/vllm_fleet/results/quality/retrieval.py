@@ -11,8 +11,20 @@ from vllm_fleet.kinds.base import Figures
 _Rows = Annotated[list[Annotated[list[float], Field(min_length=1)]], Field(min_length=1)]
 
 
-class _SearchScores(BaseModel):
+class CheckResult(BaseModel):
+    """Each is equal only to itself, so that what is worked out from it can be cached."""
+
     model_config = ConfigDict(allow_inf_nan=False)
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+
+class _SearchScores(CheckResult):
+    own: dict[str, list[float]] = {}  # The answers to the user's texts, by a hash of each.
 
     def by_question(self) -> list[list[float]]:
         """Returns how well each passage suits each question. The passage in a question's own place answers it."""
@@ -22,6 +34,10 @@ class _SearchScores(BaseModel):
     def faults(self) -> list[str]:
         rows = enumerate(self.by_question())
         return ["wrong" for place, row in rows if sum(score >= row[place] for score in row) > 1]
+
+    @property
+    def has_many_faults(self) -> bool:
+        return bool(self.faults)
 
     @property
     def figures(self) -> Figures:

@@ -20,7 +20,10 @@ class Knobs:
     ignore_middleware: int = 0
     break_calls: int = 0  # leave tool calls in the text
     break_schemas: int = 0  # answer {} to any schema
-    damage: float = 0.0  # taken off every prompt token's log-probability; noise in an embedding
+    damage: float = 0.0  # taken off the log-probability of each right token; noise in an embedding
+    break_decoding: int = 0  # predict otherwise while decoding than while reading a prompt
+    break_beyond: int = 0  # predict otherwise beyond this position
+    change_every: int = 0  # give another reply to one in so many questions
     cut_at: int = 0  # read only this many tokens of a text to embed or rerank
     template_tokens: int = 0  # added to what /tokenize counts
     lacks: str = ""  # a flag that it does not accept

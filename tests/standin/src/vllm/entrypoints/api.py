@@ -11,6 +11,7 @@ from pathlib import Path
 
 from vllm import __version__
 from vllm.engine import Request, is_nth
+from vllm.entrypoints.predictions import scores, token_ids
 from vllm.entrypoints.shaped_replies import offers_tools, shaped_message
 
 _ROUTES = {
@@ -33,9 +34,13 @@ def _shows_tools(model):
     return "tools" in json.loads(Path(model, "tokenizer_config.json").read_text()).get("chat_template", "")
 
 
+def _has_token_ids(body):
+    return isinstance(body.get("prompt"), list) and isinstance(body["prompt"][0], int)
+
+
 def _prompt_tokens(body, model):
     if "messages" not in body:
-        return body["prompt"].split()
+        return list(map(str, body["prompt"])) if _has_token_ids(body) else body["prompt"].split()
     tokens = []
     if body.get("tools") and _shows_tools(model):
         tokens = ["<tool_call>", *(tool["function"]["name"] for tool in body["tools"])]
@@ -44,12 +49,6 @@ def _prompt_tokens(body, model):
         text = content if isinstance(content, str) else " ".join(part["text"] for part in content)
         tokens += [f"<{message['role']}>", *text.split(), "</s>"]
     return [*tokens, "<assistant>"]
-
-
-def _prompt_scores(prompt, damage):
-    ids = [zlib.crc32(word.encode()) % 1000 for word in prompt]
-    offers = [{str(token): {"logprob": -2.0 - damage}, "1000": {"logprob": -2.5}} for token in ids[1:]]
-    return {"prompt_token_ids": ids, "prompt_logprobs": [None, *offers]}
 
 
 async def _through(middleware, scope):
@@ -122,14 +121,15 @@ class Handler(BaseHTTPRequestHandler):
         if reply := self._early_reply():
             return self._reply(*reply)
         if self.path == "/tokenize":
-            return self._reply(200, {"count": len(_prompt_tokens(body, args.model)) + knobs.template_tokens})
+            tokens = token_ids(_prompt_tokens(body, args.model) + ["<extra>"] * knobs.template_tokens)
+            return self._reply(200, {"count": len(tokens), "tokens": tokens, "max_model_len": args.max_model_len})
         if self.path not in _ROUTES[args.architecture]:
             return self._refuse(404, "Not Found")
         if body.get("model", args.served_model_name) not in args.names:
             return self._refuse(404, f"The model `{body['model']}` does not exist.")
         if args.architecture.startswith("Bert"):
             return self._pool(body)
-        if isinstance(body.get("prompt"), list):
+        if isinstance(body.get("prompt"), list) and not _has_token_ids(body):
             return self._batch(body)
         if offers_tools(body) and not args.enable_auto_tool_choice:
             return self._refuse(400, '"auto" tool choice requires --enable-auto-tool-choice and --tool-call-parser')
@@ -174,8 +174,8 @@ class Handler(BaseHTTPRequestHandler):
         vectors = [_vector(text, engine.knobs.damage) for text in texts]
         if "query" not in body:
             return self._reply(200, answer | {"data": [{"index": n, "embedding": v} for n, v in enumerate(vectors)]})
-        scores = [sum(map(operator.mul, _vector(body["query"], 0), vector)) for vector in vectors]
-        results = [{"index": n, "relevance_score": score} for n, score in enumerate(scores)]
+        relevance = [sum(map(operator.mul, _vector(body["query"], 0), vector)) for vector in vectors]
+        results = [{"index": n, "relevance_score": score} for n, score in enumerate(relevance)]
         return self._reply(200, answer | {"results": sorted(results, key=lambda each: -each["relevance_score"])})
 
     def _answer(self, request, body):
@@ -195,10 +195,11 @@ class Handler(BaseHTTPRequestHandler):
         usage["total_tokens"] = sum(usage.values())
         if not body.get("stream"):
             text = "".join(request.tokens.get() for _ in range(request.length))
-            scores = (
-                _prompt_scores(request.prompt, self.server.engine.knobs.damage) if "prompt_logprobs" in body else {}
-            )
-            self._reply(200, {"choices": [choice("message", text, request.finish_reason) | scores], "usage": usage})
+            knobs = self.server.engine.knobs
+            if knobs.change_every and zlib.crc32(request.prompt[-3].encode()) % knobs.change_every == 0:
+                text = " something else"
+            asked = scores(body, request.length, knobs) if _has_token_ids(body) else {}
+            self._reply(200, {"choices": [choice("message", text, request.finish_reason) | asked], "usage": usage})
             return
         self._begin(200, "text/event-stream")
         for left in reversed(range(request.length)):

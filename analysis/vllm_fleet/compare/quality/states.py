@@ -1,0 +1,132 @@
+"""The one state that each server has, which every command and the report go by."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from vllm_fleet.common.group_by import group_by
+from vllm_fleet.compare.groups.label_repeats import DEFAULT_VARIANT
+from vllm_fleet.compare.groups.pairs import REFERENCE_PRECISIONS, build_order
+from vllm_fleet.compare.quality import limits
+from vllm_fleet.compare.quality.between import quality_gap
+from vllm_fleet.compare.quality.gap import QualityGap
+from vllm_fleet.compare.quality.generation import OLD_CHECK, decoding_gap
+from vllm_fleet.results.measurement import Run
+from vllm_fleet.results.quality.generation import Scores
+from vllm_fleet.results.quality.server_form import ServerForm
+from vllm_fleet.results.run_times import started_at
+
+State = Literal["reference", "passed", "failed", "undecided", "not compared"]
+
+
+@dataclass(frozen=True)
+class Quality:
+    state: State
+    why: str = ""  # Unless it is the reference, or passed.
+    check: Run | None = None  # The one that it rests on.
+    reference: Run | None = None
+    gap: QualityGap | None = None
+
+    @property
+    def is_final(self) -> bool:
+        """Whether running the study again would leave it as it is."""
+        return self.state != "not compared" or bool(self.reference and not self.gap)
+
+
+_UNCHECKED = Quality("not compared", "it has had no quality check")
+
+
+def is_lossy(run: Run) -> bool:
+    """Whether its weights are quantized, or a setting makes it compute more coarsely."""
+    is_quantized = run.precision is not None and run.precision not in REFERENCE_PRECISIONS
+    return is_quantized or bool(run.form and run.form.lossy)
+
+
+class QualityStates:
+    def __init__(self, runs: Iterable[Run]) -> None:
+        """`runs` may be of any kind. Only the sound quality checks among them count."""
+        self.checks = sorted((run for run in runs if run.own_scores and run.is_sound), key=started_at, reverse=True)
+        self._families = group_by(self.checks, lambda check: (check.family, check.kind))
+        self._by_scores = {check.scores: check for check in self.checks}
+        self._states: dict[Run, Quality] = {}
+
+    def of(self, run: Run) -> Quality:
+        """The state of the server that made this run."""
+        if run.scores and run.scores in self._by_scores:
+            return self._of_check(self._by_scores[run.scores])
+        return self.of_form(run.form) if run.form else _UNCHECKED
+
+    def of_form(self, form: ServerForm) -> Quality:
+        """The state of a server that had no check itself, from the checked one that is most like it.
+
+        A failure carries over to other hosts and flags, and a pass only to the same CPU with the same flags.
+        """
+        latest: dict[ServerForm, Run] = {}
+        for check in self.checks:
+            if check.form and check.form.computes_like(form):
+                latest.setdefault(check.form, check)
+        if not latest:
+            return _UNCHECKED
+        # Of two that are equally near, nothing says that the failed one is this server.
+        nearest = min(latest, key=lambda each: (each.distance(form), self._of_check(latest[each]).state == "failed"))
+        found = self._of_check(latest[nearest])
+        if found.state == "failed" or (nearest.cpu, nearest.extras) == (form.cpu, form.extras):
+            return found
+        return replace(_UNCHECKED, why="it was checked only on another CPU or with other flags")
+
+    def _of_check(self, check: Run) -> Quality:
+        if check not in self._states:
+            self._states[check] = self._judge(check)
+        return self._states[check]
+
+    def _judge(self, check: Run) -> Quality:
+        reference = self._reference_for(check)
+        gap = quality_gap(reference.scores, check.scores) if reference is not check else None
+        if gap and gap.reasons:
+            return Quality("failed", "; ".join(gap.reasons), check, reference, gap)
+        if broken := _broken_decoding(check):
+            return Quality("failed", broken, check)
+        if is_lossy(reference):
+            return Quality("not compared", "no unquantised server of its family has had the check", check)
+        if reference is check:
+            return Quality("reference", check=check)
+        if not gap:
+            why = "it read other tokens than the reference, as its tokenizer or its requests differ"
+            return Quality("not compared", why, check, reference)
+        if gap.doubts:
+            state: State = "not compared" if OLD_CHECK in gap.gaps else "undecided"
+            return Quality(state, OLD_CHECK if OLD_CHECK in gap.gaps else "; ".join(gap.doubts), check, reference, gap)
+        return Quality("passed", "", check, reference, gap)
+
+    def _reference_for(self, check: Run) -> Run:
+        """An unquantised server of its family, if there is one. Of several, one that no other shows to be worse."""
+        others = self._families[check.family, check.kind]
+        # Another revision of one model is another model.
+        others = [each for each in others if each.model != check.model or _revision(each) == _revision(check)]
+        others = [each for each in others if each is check or not _broken_decoding(each)]
+
+        def fitness(each: Run) -> tuple[bool, ...]:
+            is_apart = (each.study, each.occasion) != (check.study, check.occasion)
+            return is_lossy(each), bool(_broken_decoding(each)), each.workload != check.workload, is_apart, each.dropped
+
+        best = min(map(fitness, others))
+        candidates = sorted((each for each in others if fitness(each) == best), key=_preference)
+        reference = candidates[0]
+        for candidate in candidates[1:]:
+            gap = quality_gap(reference.scores, candidate.scores)
+            if gap and gap.verdict == "the baseline fails":
+                reference = candidate
+        return reference
+
+
+def _preference(check: Run) -> tuple[object, ...]:
+    return build_order(check), check.dtype != "float32", check.variant != DEFAULT_VARIANT, check.host.name or ""
+
+
+def _revision(check: Run) -> str | None:
+    return check.facts.get("model revision")
+
+
+def _broken_decoding(check: Run) -> str | None:
+    found = decoding_gap(check.scores) if isinstance(check.scores, Scores) else None
+    return limits.DECODING.against(found) if found and limits.DECODING.is_broken_by(found) else None

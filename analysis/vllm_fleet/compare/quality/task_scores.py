@@ -1,0 +1,72 @@
+"""The share of right replies to the user's rows, and how two servers' replies to the same rows differ."""
+
+from dataclasses import dataclass, field
+
+from vllm_fleet.compare.quality import limits
+from vllm_fleet.compare.quality.estimates import Estimate, paired_difference, share
+from vllm_fleet.results.quality.generation import AnyScores, Reply, Scores
+
+
+@dataclass(frozen=True)
+class TaskScore:
+    right: Estimate
+    rows: int
+    cut_off: int  # Wrong replies that our limit on their length ended.
+
+
+@dataclass(frozen=True)
+class ReplyChanges:
+    """Two servers' replies to the rows that both were asked, the reference's first."""
+
+    pairs: list[tuple[Reply, Reply]] = field(default_factory=list)
+
+    @property
+    def changed(self) -> list[tuple[Reply, Reply]]:
+        return [(old, new) for old, new in self.pairs if old.text != new.text or old.is_right != new.is_right]
+
+    @property
+    def gained(self) -> int:
+        return sum(old.is_right is False and new.is_right is True for old, new in self.pairs)
+
+    @property
+    def lost(self) -> int:
+        return sum(old.is_right is True and new.is_right is False for old, new in self.pairs)
+
+    @property
+    def score_change(self) -> Estimate | None:
+        scored = sum(old.is_right is not None and new.is_right is not None for old, new in self.pairs)
+        return paired_difference(self.gained, self.lost, scored) if scored else None
+
+    def __str__(self) -> str:
+        words = f"{len(self.changed)} of {len(self.pairs)} replies to your requests changed"
+        if change := self.score_change:
+            words += f", {self.lost} to wrong and {self.gained} to right: {limits.SCORE.figure(change)} in the score"
+        return words
+
+
+def task_score(scores: AnyScores | None, workload: str | None) -> TaskScore | None:
+    scored = [reply for reply in _replies_to_rows(scores, workload) if reply.is_right is not None]
+    if not scored:
+        return None
+    right = sum(reply.is_right is True for reply in scored)
+    return TaskScore(
+        share(right, len(scored)), len(scored), sum(each.is_cut_off and not each.is_right for each in scored)
+    )
+
+
+def reply_changes(
+    reference: AnyScores | None, candidate: AnyScores | None, workload: str | None = None
+) -> ReplyChanges:
+    """Pairs the replies to the user's rows, of one workload or of all."""
+    earlier = {reply.row: reply for reply in _replies_to_rows(reference, workload)}
+    pairs = []
+    for reply in _replies_to_rows(candidate, workload):
+        if old := earlier.get(reply.row):
+            pairs.append((old, reply))
+    return ReplyChanges(pairs)
+
+
+def _replies_to_rows(scores: AnyScores | None, workload: str | None) -> list[Reply]:
+    if not isinstance(scores, Scores):
+        return []
+    return [reply for reply in scores.replies if reply.workloads and workload in (None, *reply.workloads)]

@@ -1,0 +1,52 @@
+"""What quality does to a ranking: which servers cannot win, and which could lead only in doubt."""
+
+from dataclasses import dataclass, field
+
+from vllm_fleet.compare.groups.series import Series
+from vllm_fleet.compare.quality.states import Quality, QualityStates, is_lossy
+from vllm_fleet.compare.quality.task_scores import TaskScore, task_score
+
+FAILS_THE_CHECK = "fails the quality check"
+
+
+@dataclass(frozen=True)
+class QualityBars:
+    states: QualityStates = field(default_factory=lambda: QualityStates([]))
+    min_score: float | None = None
+
+    def quality(self, series: Series) -> Quality:
+        return self.states.of(series.example)
+
+    def score(self, series: Series) -> TaskScore | None:
+        check = self.quality(series).check
+        return task_score(check.scores, series.example.workload.name) if check else None
+
+    def why_barred(self, series: Series) -> str | None:
+        if self.quality(series).state == "failed":
+            return FAILS_THE_CHECK
+        score = self.score(series)
+        if score and self.min_score is not None and score.right.value < self.min_score:
+            return f"has fewer than {self.min_score * 100:g}% right replies"
+        return None
+
+    def doubt_about_score(self, series: Series) -> str | None:
+        if not self.min_score:
+            return None
+        score = self.score(series)
+        if score is None:
+            return f"{series.name} has no score"
+        if score.right.low < self.min_score:
+            return f"its {score.rows} rows are too few to show that {series.name} gets {self.min_score * 100:g}% right"
+        return None
+
+    def doubt_about_quality(self, series: Series) -> str | None:
+        """A score that is enough settles it. Where nothing was checked at all, the report says only that."""
+        quality = self.quality(series)
+        if self.min_score and self.score(series):
+            return None
+        if quality.state == "undecided":
+            return f"the quality check of {series.name} is undecided"
+        has_checks = any(check.family == series.example.family for check in self.states.checks)
+        if quality.state == "not compared" and is_lossy(series.example) and has_checks:
+            return f"{series.name} was not compared with the unquantised model, as {quality.why}"
+        return None

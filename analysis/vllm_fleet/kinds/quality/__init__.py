@@ -1,0 +1,1 @@
+"""The quality checks: the agent asks a running server, and stores its answers. The report concludes."""

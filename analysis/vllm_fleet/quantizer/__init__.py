@@ -1,0 +1,1 @@
+"""Makes an 8-bit checkpoint. It runs on a host, in the quantizer's own venv. docs/quantizing.md has the method."""

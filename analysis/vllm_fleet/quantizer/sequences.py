@@ -1,0 +1,60 @@
+"""The tokens on which a checkpoint is calibrated: the user's requests, and then our own text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from jinja2 import TemplateError
+from transformers import AutoTokenizer, PreTrainedTokenizerBase
+
+from vllm_fleet.contract.checkpoints import CALIBRATION_TOKENS, SEQUENCE_TOKENS, CheckpointOrder
+from vllm_fleet.contract.quality_check import Conversation
+
+_OWN_SHARE = 0.75  # Some general text stays, so that requests unlike the log's are not served far worse.
+_MOST_OWN_SEQUENCES = 16
+_OPENING_TOKENS = 4  # Models put their largest activations on these.
+
+
+def calibration_sequences(order: CheckpointOrder, conversations: list[Conversation]) -> tuple[list[list[int]], int]:
+    """Returns the sequences, and how many of their tokens are the user's."""
+    tokenizer = AutoTokenizer.from_pretrained(order["source"], trust_remote_code=False)
+    sequences: list[list[int]] = []
+    for tokens in _tokenized(tokenizer, conversations):
+        if _count(sequences) >= _OWN_SHARE * CALIBRATION_TOKENS or len(sequences) == _MOST_OWN_SEQUENCES:
+            break
+        sequences.append(tokens)
+    own_tokens = _count(sequences)
+    for number, passage in enumerate(order["passages"]):
+        if _count(sequences) >= CALIBRATION_TOKENS:
+            break
+        as_reply: Conversation = {"messages": [{"role": "user", "content": "Write a short text."}], "reply": passage}
+        as_text: Conversation = {"prompt": passage}
+        forms = [as_text] if number % 2 else [as_reply, as_text]
+        sequences.append(next(_tokenized(tokenizer, forms)))
+    return sequences, own_tokens
+
+
+def _count(sequences: list[list[int]]) -> int:
+    return sum(map(len, sequences))
+
+
+def _tokenized(tokenizer: PreTrainedTokenizerBase, conversations: list[Conversation]) -> Iterator[list[int]]:
+    for conversation in conversations:
+        if "prompt" in conversation:
+            tokens = tokenizer.encode(conversation["prompt"])
+        else:
+            try:
+                text = tokenizer.apply_chat_template(
+                    conversation["messages"],
+                    tools=conversation.get("tools"),
+                    add_generation_prompt=True,
+                    tokenize=False,
+                    **conversation.get("chat_template_kwargs", {}),
+                )
+            except (TemplateError, TypeError, ValueError):  # The model has no template, or one that refuses this.
+                continue
+            tokens = tokenizer.encode(text, add_special_tokens=False)
+        tokens += tokenizer.encode(conversation.get("reply", ""), add_special_tokens=False)[: SEQUENCE_TOKENS * 3 // 4]
+        if len(tokens) > SEQUENCE_TOKENS:
+            tokens = tokens[:_OPENING_TOKENS] + tokens[_OPENING_TOKENS - SEQUENCE_TOKENS :]
+        yield tokens

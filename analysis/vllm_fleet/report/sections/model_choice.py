@@ -1,0 +1,72 @@
+"""The table of models on the first screen, and its part of report.json."""
+
+from vllm_fleet.compare.ranking.quality_bars import QualityBars
+from vllm_fleet.report.model_choice import Candidate, ModelChoice
+from vllm_fleet.report.page import Cell, Row, Table
+from vllm_fleet.report.text.formatting import HOURS_A_MONTH, money, number
+from vllm_fleet.report.text.quality import score_words
+
+_ROWS_SHOWN = 12
+
+
+def choice_table(choice: ModelChoice, bars: QualityBars, currency: str | None) -> Table:
+    shown = _best_of_each_model_first(choice.candidates)
+    rows = [_row(each, bars, currency) for each in choice.candidates if each in shown]
+    for column in ("Build", "Settings"):
+        if len({row[column] for row in rows if isinstance(row[column], str)}) < 2:
+            rows = [row | {column: None} for row in rows]
+    return Table(rows)
+
+
+def candidate_json(candidate: Candidate, bars: QualityBars) -> dict[str, object]:
+    series = candidate.capacity.series
+    count = candidate.count
+    score = bars.score(series)
+    return {
+        "family": candidate.of_model.group.family,
+        **series.labels.as_json(),
+        "quality": bars.quality(series).state,
+        "score": vars(score.right) if score else None,
+        "requests_per_second": candidate.requests_a_second or None,
+        "hosts": count.recommended if count else None,
+        "cost_per_month": count.hourly_cost * HOURS_A_MONTH if count and count.hourly_cost else None,
+        "excluded": candidate.why_excluded,
+    }
+
+
+def _best_of_each_model_first(candidates: list[Candidate]) -> list[Candidate]:
+    """Those for which there is room, with at least one of each model."""
+    best = list({id(each.of_model): each for each in reversed(candidates)}.values())
+    return best + [each for each in candidates if each not in best][: max(_ROWS_SHOWN - len(best), 0)]
+
+
+def _row(candidate: Candidate, bars: QualityBars, currency: str | None) -> Row:
+    capacity = candidate.capacity
+    series = capacity.series
+    score = bars.score(series)
+    row: Row = {
+        "Model": candidate.of_model.group.family,
+        "Precision": series.precision,
+        "Host": series.labels.host,
+        "Build": series.labels.build,
+        "Settings": series.labels.variant,
+        "Score": Cell(score_words(score), score.right.value) if score else None,
+    }
+    if count := candidate.count:
+        row["Hosts"] = Cell(str(count.enough or f"about {count.needed}"), count.recommended)
+        row["Monthly cost"] = _monthly(count.hourly_cost, currency)
+    elif not (candidate.of_model.host_counts or candidate.of_model.uncounted or candidate.why_excluded):
+        row["Requests/s a host"] = number(candidate.requests_a_second or None)
+        row["Monthly cost a host"] = _monthly(capacity.price, currency)
+    state = bars.quality(series).state
+    if why := candidate.why_excluded:
+        row["Note"] = why
+    elif not candidate.requests_a_second or capacity in candidate.of_model.uncounted:
+        row["Note"] = "not within the SLO"
+    elif series in candidate.of_model.servers.doubts and bars.doubt_about_quality(series):
+        row["Note"] = f"quality {state}"
+    return row
+
+
+def _monthly(hourly: float | None, currency: str | None) -> Cell | None:
+    return Cell(money(hourly * HOURS_A_MONTH, currency), hourly) if hourly else None

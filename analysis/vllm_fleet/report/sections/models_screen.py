@@ -1,0 +1,67 @@
+"""The first screen of a report in which different models had one workload."""
+
+from dataclasses import replace
+
+from vllm_fleet.contract.model_tasks import ModelTask
+from vllm_fleet.report.findings import Findings
+from vllm_fleet.report.model_choice import ModelChoice
+from vllm_fleet.report.options import Options
+from vllm_fleet.report.sections.model_choice import choice_table
+from vllm_fleet.report.sections.order import order_details, order_words
+from vllm_fleet.report.sections.ranking_screen import cost_and_speed, lead_and_answer, question_words, ranking_screen
+from vllm_fleet.report.sections.screen import REASONS_SHOWN, FirstScreen
+from vllm_fleet.report.text.quality import answer_lines
+from vllm_fleet.report.text.rankings import (
+    why_undecided,
+)
+from vllm_fleet.report.text.servers import server_words
+
+
+def models_screen(choice: ModelChoice, findings: Findings) -> FirstScreen:
+    options = findings.options
+    models = list({id(each.of_model): each.of_model for each in choice.candidates}.values())
+    table = choice_table(choice, findings.bars, options.currency)
+    if len(models) == 1:
+        return replace(ranking_screen(models[0], findings), table=table)
+    winner = choice.winner
+    asked = question_words(winner.of_model if winner else models[0], options, among_models=True)
+    if options.min_score is None:
+        details = []
+        for each in models[:REASONS_SHOWN]:
+            own = ranking_screen(each, findings)
+            details.append((f"For {each.group.family}", f"{own.lead}: {own.answer}"))
+        return FirstScreen(asked, "No model is picked", _how_to_pick(choice, findings), False, details, table=table)
+    if not winner:
+        return FirstScreen(asked, "No recommendation", _why_none(options), is_decided=False, table=table)
+
+    each, capacity = winner.of_model, winner.capacity
+    described = f"{each.group.family} on {server_words(capacity.series, each.group)}: "
+    described += order_words(choice.order.best, options) if choice.order else cost_and_speed(capacity, each, options)
+    lead, answer = lead_and_answer(described, choice.doubts, "Recommendation")
+    details = list(answer_lines(capacity.series, each.group, findings.bars))
+    if choice.order:
+        # The table has the runner-up, with its model.
+        details += [
+            line for line in order_details(each, choice.order, choice.doubts, options) if line[0] != "Runner-up"
+        ]
+    elif choice.doubts:
+        details.append(("How sure", f"not sure, because {why_undecided(choice.doubts)}."))
+        details.append(("To decide it", f"{each.remedies.words(choice.doubts)}."))
+    else:
+        details.append(("How sure", "at 95% confidence, no other server that reaches the score is over 5% better."))
+    is_decided = not (choice.doubts or (choice.order and choice.order.unconfirmed))
+    return FirstScreen(asked, lead, answer, is_decided, details, table=table)
+
+
+def _how_to_pick(choice: ModelChoice, findings: Findings) -> str:
+    words = "the cheapest is of no use unless it answers well enough."
+    if any(findings.bars.score(each.capacity.series) for each in choice.candidates):
+        return f"{words} Set fleet_min_score, or the report's --min-score, to the share of right replies that you need."
+    if choice.candidates[0].capacity.series.kind.task is ModelTask.GENERATE:
+        return f"{words} To have one picked, give your requests an `expected`, and set fleet_min_score."
+    return words
+
+
+def _why_none(options: Options) -> str:
+    within = " within the SLO" if options.slo else ""
+    return f"no server{within} both passes the quality check and has {(options.min_score or 0) * 100:g}% right replies."

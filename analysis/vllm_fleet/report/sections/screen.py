@@ -1,0 +1,23 @@
+"""What a report's first screen holds."""
+
+from dataclasses import dataclass, field
+
+from vllm_fleet.compare.verdict.upgrades import Upgrade
+from vllm_fleet.report.group_findings import GroupFindings
+from vllm_fleet.report.page import Line, Table
+
+REASONS_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class FirstScreen:
+    """What the first screen says."""
+
+    question: str
+    lead: str
+    answer: str
+    is_decided: bool
+    details: list[Line] = field(default_factory=list)
+    upgrade: Upgrade | None = None  # What its chart shows: this, or else the group's ranking.
+    group: GroupFindings | None = None
+    table: Table | None = None
