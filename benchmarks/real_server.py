@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple, cast
 
 from local_facts import local_facts
 from vllm_fleet.cli.demo_inventory import free_port
@@ -36,6 +36,13 @@ class Server:
     argv: list[str]
     env: dict[str, str]
     port: int
+
+
+class Shape(NamedTuple):
+    prompts: int
+    input_tokens: int
+    output_tokens: int
+    concurrency: int
 
 
 def _build(venv: Path) -> BuildPlan:
@@ -121,3 +128,31 @@ def send_burst(server: Server, requests: int, input_tokens: int, output_tokens: 
     with LOOPBACK.open(urllib.request.Request(url, body, {"Content-Type": "application/json"}), timeout=900) as reply:
         if (usage := json.load(reply)["usage"])["completion_tokens"] != requests * output_tokens:
             sys.exit(f"The burst did not complete: {usage}")
+
+
+def output_speed(server: Server, venv: Path, tokenizer: Path, work: Path, shape: Shape, seed: int) -> float:
+    """Each seed gives other prompts. The warm-up is separate, because vLLM's own replays a measured prompt."""
+    result = work / f"{server.port}-{seed}.json"
+    options = {
+        "--tokenizer": tokenizer,
+        "--port": server.port,
+        "--dataset-name": "random",
+        "--random-input-len": shape.input_tokens,
+        "--random-output-len": shape.output_tokens,
+        "--num-prompts": shape.prompts,
+        "--max-concurrency": shape.concurrency,
+        "--temperature": 0,
+        "--seed": seed,
+        "--result-dir": work,
+        "--result-filename": result.name,
+    }
+    argv = [f"{venv}/bin/vllm", "bench", "serve", "--ignore-eos", "--save-result"]
+    argv += [str(part) for option in options.items() for part in option]
+    client = subprocess.run(argv, env=plain_env(venv, work), capture_output=True, text=True, check=False)
+    if client.returncode:
+        sys.exit(client.stdout + client.stderr)
+    figures = json.loads(result.read_text())
+    # vLLM exits 0 even if every request failed.
+    if (figures["completed"], figures["total_output_tokens"]) != (shape.prompts, shape.prompts * shape.output_tokens):
+        sys.exit(f"Only {figures['completed']} requests and {figures['total_output_tokens']} tokens completed.")
+    return float(figures["output_throughput"])

@@ -7,55 +7,21 @@ Both compile, and both get the same warm-up and the same prompts. The ratio is o
 """
 
 import argparse
-import json
 import statistics
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
-from real_server import Server, plain_env, send_burst, sized_server, started, wait_until_ready
+from real_server import Server, Shape, output_speed, plain_env, send_burst, sized_server, started, wait_until_ready
 from vllm_fleet.cli.demo_inventory import free_port
 from vllm_fleet.sizing.candidate_layout import Demand
 from vllm_fleet.study.settings import Settings
 
-PROMPTS = 8
-INPUT_TOKENS = 64
-OUTPUT_TOKENS = 16
-CONCURRENCY = 4
+SHAPE = Shape(prompts=8, input_tokens=64, output_tokens=16, concurrency=4)
 MEASUREMENTS = 3
 
 
-def measure(server: Server, venv: Path, model: Path, work: Path, seed: int) -> float:
-    """Each seed gives other prompts. The warm-up is separate, because vLLM's own replays a measured prompt."""
-    result = work / f"{server.port}-{seed}.json"
-    options = {
-        "--model": model,
-        "--port": server.port,
-        "--dataset-name": "random",
-        "--random-input-len": INPUT_TOKENS,
-        "--random-output-len": OUTPUT_TOKENS,
-        "--num-prompts": PROMPTS,
-        "--max-concurrency": CONCURRENCY,
-        "--temperature": 0,
-        "--seed": seed,
-        "--result-dir": work,
-        "--result-filename": result.name,
-    }
-    argv = [f"{venv}/bin/vllm", "bench", "serve", "--ignore-eos", "--save-result"]
-    argv += [str(part) for option in options.items() for part in option]
-    client = subprocess.run(argv, env=plain_env(venv, work), capture_output=True, text=True, check=False)
-    if client.returncode:
-        sys.exit(client.stdout + client.stderr)
-    figures = json.loads(result.read_text())
-    # vLLM exits 0 even if every request failed.
-    if (figures["completed"], figures["total_output_tokens"]) != (PROMPTS, PROMPTS * OUTPUT_TOKENS):
-        sys.exit(f"Only {figures['completed']} requests and {figures['total_output_tokens']} tokens completed.")
-    return float(figures["output_throughput"])
-
-
 def compare(venv: Path, model: Path, work: Path) -> dict[str, list[float]]:
-    demand = Demand(INPUT_TOKENS + OUTPUT_TOKENS, CONCURRENCY)
+    demand = Demand(SHAPE.input_tokens + SHAPE.output_tokens, SHAPE.concurrency)
     sized, layout = sized_server(venv, model, work / "sized", Settings.model_validate({}), demand)
     print(f"sized: {layout.dtype}, CPUs {layout.omp_threads_bind}, LD_PRELOAD={sized.env['LD_PRELOAD']}", flush=True)
     port = free_port()
@@ -66,8 +32,8 @@ def compare(venv: Path, model: Path, work: Path) -> dict[str, list[float]]:
         log = work / f"{name}.log"
         with started(server, log) as process:
             wait_until_ready(server, process, log)
-            send_burst(server, CONCURRENCY, INPUT_TOKENS, 4)
-            speeds[name] = [measure(server, venv, model, work, seed) for seed in range(1, MEASUREMENTS + 1)]
+            send_burst(server, SHAPE.concurrency, SHAPE.input_tokens, 4)
+            speeds[name] = [output_speed(server, venv, model, work, SHAPE, seed) for seed in range(1, MEASUREMENTS + 1)]
         print(f"{name}: {', '.join(f'{speed:.1f}' for speed in speeds[name])} output tokens/s", flush=True)
     return speeds
 

@@ -19,6 +19,8 @@ FROM_CLOSED_LOOPS = (
     *(f".groups[{group}].capacity[{server}].hosts_" for group, server in ((0, 0), (0, 1), (2, 0))),
     *(f".groups[2].capacity[0].points[1].{key}" for key in ("observed_ms", "requests ", "good_share ", "goodput ")),
 )
+# Their quality check passed servers whose decoding was broken, so it can fail one but no longer pass it.
+FROM_THE_OLD_CHECK = (".groups[0].comparisons[0].quality.verdict ", ".groups[0].comparisons[0].quality.reasons ")
 # A corrected wrong result is no break. That release called a server fastest at a load at which it missed the SLO.
 CORRECTED = {
     ("6f42509", "report"): (
@@ -26,9 +28,10 @@ CORRECTED = {
         ".groups[0].fastest.not_ranked ",
         ".groups[2].fastest.load.value ",
         *FROM_CLOSED_LOOPS,
+        *FROM_THE_OLD_CHECK,
     ),
     # Its two builds are of one version, so their verdict no longer takes the first screen.
-    ("7c41194", "report"): (".summary ", *FROM_CLOSED_LOOPS),
+    ("7c41194", "report"): (".summary ", *FROM_CLOSED_LOOPS, *FROM_THE_OLD_CHECK),
 }
 
 

@@ -73,7 +73,8 @@ def test_bad_input_exits_2(tmp_path):
 def test_released_variables_load_with_the_same_values_and_defaults(path):
     released = read_json(path.parents[1] / "studies.json")[path.name]
     today = observe.study_of(path)
-    assert differences(released, today) == []
+    # As the changelog says, the quality check is now on by default where answers may differ.
+    assert set(differences(released, today)) <= {".quality was False, and is None"}
     # One more entry is no mere addition: it would be measured.
     for section in ("models", "workloads", "builds", "variants"):
         assert list(today[section]) == list(released[section])

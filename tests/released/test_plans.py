@@ -51,7 +51,8 @@ def released_and_planned_keys(release, name, changes, packages=()):
     completed = complete_records(records, {}, plan, secrets, hash_concealed(plan, secrets))
     known = StoredRuns(completed)
     planned = [known.key_for(run) for run in planned_runs(study, plan)]
-    released = {(record["key"], record["server"]["fingerprint"]) for record in records}
+    measured = [record for record in records if record["workload"]["kind"] != "quality"]  # That check is a new one.
+    released = {(record["key"], record["server"]["fingerprint"]) for record in measured}
     return released, {(each["key"], each["fingerprint"]) for each in planned}
 
 

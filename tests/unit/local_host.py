@@ -16,6 +16,7 @@ from vllm_fleet.host.inspect import installed as installed_info
 from vllm_fleet.host.inspect.facts import read_facts
 from vllm_fleet.host.steps import wheel
 from vllm_fleet.host.system.os_interface import Machine
+from vllm_fleet.plan.checkpoints import with_checkpoints
 from vllm_fleet.plan.common_parts import base_url
 from vllm_fleet.plan.for_serving import assess_serving
 from vllm_fleet.plan.for_study import assess_study, complete_study
@@ -83,8 +84,9 @@ class LocalHost:
 
     def assess(self, facts=None, installed=None, assess=assess_study, **changes):
         study = self.study(**changes)
-        found = self.facts(study) | (facts or {})
-        return assess("local", study, found, NOTHING_INSTALLED | (installed or {}), self.paths)
+        installed = NOTHING_INSTALLED | (installed or {})
+        found = with_checkpoints(study, self.facts(study) | (facts or {}), installed, self.paths, lambda _: False)
+        return assess("local", study, found, installed, self.paths)
 
     def assess_serving(self, facts=None, installed=None, **changes):
         return self.assess(facts, installed, assess=assess_serving, **changes)

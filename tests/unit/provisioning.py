@@ -50,6 +50,7 @@ def apply_step(machine, step, plan, **given):
     events = []
     secrets = {"hidden": [], "builds": {}, "download_env": {}, "hf_token": None}
     usual = {"plan": plan, "secrets": secrets, "models": [], "questions": [], "closed_network": False}
+    usual |= {"checkpoints": [], "quantizer": None, "calibrations": {}}
     step.apply(Setup(machine, usual | given, events.append))
     return events
 

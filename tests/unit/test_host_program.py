@@ -31,6 +31,9 @@ MODULE = (CHECKOUT / "plugins/modules/host_program.py").read_text()
 # They come with vLLM or are optional, and no module needs them to be imported.
 OPTIONAL = {"typing_extensions", "vllm", "torch", "ijson", "tokenizers", "huggingface_hub", "jsonschema", "referencing"}
 
+# Only its own venv runs that folder.
+OF_THE_QUANTIZER = {"torch", "transformers", "llmcompressor", "safetensors", "jinja2"}
+
 
 class PipedModule(InProcessTransport):
     """Pipes the module into a Python, as Ansible does."""
@@ -88,6 +91,7 @@ def test_the_program_needs_only_itself_and_the_standard_library_of_python_3_9():
                 ):
                     top = imported.partition(".")[0]
                     is_lazy = top in OPTIONAL and node.col_offset > 0
+                    is_lazy |= name.startswith("vllm_fleet/quantizer/") and top in OF_THE_QUANTIZER
                     assert top in sys.stdlib_module_names or imported in own or is_lazy, f"{name}: {imported}"
             elif isinstance(node, ast.Call) and ast.unparse(node.func) == "zip":
                 assert not node.keywords, f"{name}: {ast.unparse(node)}"
@@ -100,6 +104,7 @@ def test_the_program_needs_only_itself_and_the_standard_library_of_python_3_9():
 def test_every_module_imports_on_the_oldest_python(oldest_python, tmp_path):
     (tmp_path / "program.zip").write_bytes(agent_archive())
     modules = [name.removesuffix(".py").removesuffix("/__init__").replace("/", ".") for name in program_sources()]
+    modules = [name for name in modules if not name.startswith("vllm_fleet.quantizer.")]
     code = f"import sys; sys.path.insert(0, 'program.zip'); import {', '.join(modules)}"
     done = subprocess.run([oldest_python, "-I", "-S", "-c", code], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

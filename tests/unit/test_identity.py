@@ -103,7 +103,12 @@ def test_runs_are_kept_when_the_model_that_picked_their_prompts_is_gone(simulate
         "burst": 2,
         "output_tokens": 2,
     }
-    simulated_host.variables |= {"fleet_models": models, "fleet_workloads": {"w": chat}, "fleet_only_models": "model"}
+    simulated_host.variables |= {
+        "fleet_models": models,
+        "fleet_workloads": {"w": chat},
+        "fleet_only_models": "model",
+        "fleet_quality": False,
+    }
     assert simulated_host.run()["state"] == "done"
     shutil.rmtree(simulated_host.folder / "first")
     assert simulated_host.run()["state"] == "done"

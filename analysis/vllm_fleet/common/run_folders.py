@@ -13,7 +13,6 @@ CHECKSUMS_FILE = "checksums.json"  # Of the run's other files, as the agent wrot
 SERVING_FOLDER = "_serving"  # Beside the studies, none of which can have this name.
 TRAFFIC_NAME = re.compile(r"traffic-[0-9a-f]+\.npz")  # In a study's folder.
 SUMMARY_FILE = "study.json"  # Beside the folder of runs, on the controller.
-SEARCHES = ("tune", "capacity", "upgrade")
 _LONGEST_STUDY_NAME = 63
 _LONGEST_BEFORE_A_SUFFIX = 54
 
@@ -21,6 +20,12 @@ _LONGEST_BEFORE_A_SUFFIX = 54
 def search_study_name(study: str, suffix: str) -> str:
     """The name of the study in which a search keeps its runs."""
     return f"{study[: min(_LONGEST_BEFORE_A_SUFFIX, _LONGEST_STUDY_NAME - 1 - len(suffix))]}-{suffix}"
+
+
+def is_search_of(name: str, study: str) -> bool:
+    """Whether `tune`, `capacity` or `check-upgrade` gives this name to a search of that study."""
+    suffixes = re.findall(r"-(?=(tune|capacity|to-.+)$)", name)
+    return name != study and any(search_study_name(study, suffix) == name for suffix in suffixes)
 
 
 def write_run(runs: Path, run_id: str, files: dict[str, bytes]) -> None:

@@ -5,19 +5,23 @@ from pathlib import Path
 
 from vllm_fleet.common.group_by import group_by
 from vllm_fleet.common.hashing import digest
+from vllm_fleet.contract.facts import HostFacts
 from vllm_fleet.contract.plan import PlannedPoint
 from vllm_fleet.contract.quality_check import REQUESTS_AT_ONCE, CheckText
 from vllm_fleet.kinds import CHECKS
 from vllm_fleet.plan.common_parts import Software
+from vllm_fleet.plan.models import shape_of
 from vllm_fleet.plan.our_texts import our_texts
 from vllm_fleet.plan.request_logs import stored_log
 from vllm_fleet.study.schema import Study
 from vllm_fleet.study.servers import Server, expand_servers
 from vllm_fleet.study.workloads import Workload
+from vllm_fleet.upstream.flags import has_random_weights
 from vllm_fleet.upstream.lossy_settings import lossy_settings
 
-# About what the check reads and writes with our own text, in requests of a few hundred tokens. It is for estimates.
+# About what the check reads and writes with our own text, in requests of this size. It is only for estimates.
 _REQUESTS = 64
+_TOKENS_A_REQUEST = 150
 
 
 def check_points(software: Software) -> list[PlannedPoint]:
@@ -27,7 +31,7 @@ def check_points(software: Software) -> list[PlannedPoint]:
     points = []
     for server in software.sized.servers:
         family = families[study.family_of(server.model)]
-        if _is_checked(study, family):
+        if _is_checked(study, software.facts, family):
             points.append(_point(software, server, family))
     return points
 
@@ -43,16 +47,26 @@ def min_score_problems(study: Study) -> list[str]:
     ]
 
 
-def _is_checked(study: Study, family: list[Server]) -> bool:
+def _is_checked(study: Study, facts: HostFacts, family: list[Server]) -> bool:
     """Unless the user has said, it is whenever the family's servers may answer differently, or there is a task."""
     if study.quality is not None:
         return study.quality
     forms = set()
     for server in family:
         settings = server.settings
-        forms.add((server.model, server.build, settings.dtype, lossy_settings(settings.dtype, settings.extra_args)))
+        if not has_random_weights(settings.extra_args):
+            lossy = lossy_settings(settings.dtype, settings.extra_args)
+            forms.add((_precision(server.model, study, facts), server.build, settings.dtype, lossy))
     logs = [stored_log(study, name) for name, workload in _workloads(family).items() if workload.dataset == "prompts"]
     return len(forms) > 1 or study.min_score is not None or any(log.summary.has_expected for log in logs)
+
+
+def _precision(model: str, study: Study, facts: HostFacts) -> str:
+    """A model that the filters leave out may not have been looked up, and is then taken to have its own."""
+    found = facts["models"].get(model)
+    if not found or found["error"] is not None:
+        return model
+    return study.models[model].precision or shape_of(found).precision
 
 
 def _workloads(family: list[Server]) -> Mapping[str, Workload]:
@@ -86,7 +100,11 @@ def _point(software: Software, server: Server, family: list[Server]) -> PlannedP
         "server": server.name,
         "unit": server.name,
         "workload": {"name": check.name, "kind": check.name, "subset_sha256": digest({**text, "own_files": contents})},
-        "load": {"shape": "concurrency", "value": REQUESTS_AT_ONCE, "prompts": requests},
+        "load": {
+            "shape": "concurrency",
+            "value": REQUESTS_AT_ONCE,
+            "prompts": requests + context_tokens // _TOKENS_A_REQUEST,
+        },
         "subset": None,
         "argv": None,
         "text": text,

@@ -39,8 +39,8 @@ _UNKNOWN_DRAFTS = 64  # Each method of speculation has a default of its own.
 
 _UNCOUNTED_PROMPT = Span(32, 2048)
 _UNCOUNTED_REPLY = Span(16, 512)
-_CHECK_PROMPT = Span(50, 300)
-_CHECK_REPLY = Span(1, 32)
+_CHECK_PROMPT = Span(100, 400)
+_CHECK_REPLY = Span(8, 64)
 _WARMUP_REPLY = 16
 _NATURAL_STOP = 0.25  # Of the longest reply, at the least.
 

@@ -30,11 +30,14 @@ class Server:
 
 def chosen_models(study: Study) -> dict[str, Model]:
     """Return the models that fleet_only_models leaves."""
-    return {
-        name: model
-        for name, model in study.models.items()
-        if not study.only_models or {name, model.family, model.id} & set(study.only_models)
-    }
+    chosen = {}
+    for name, model in study.models.items():
+        labels = {name, model.family, model.id}
+        if model.quantize and model.family in study.models:
+            labels = {name, model.id}  # Or its source could not be asked for alone.
+        if not study.only_models or labels & set(study.only_models):
+            chosen[name] = model
+    return chosen
 
 
 def expand_servers(study: Study) -> list[Server]:

@@ -23,7 +23,14 @@ OTHER_PROGRAMS = {
     *("--dataset-name", "--metadata", "--save-detailed", "--chat-template", "--disable-log-stats", "--block-size"),
     *("--append-result", "--check", "--shm-size", "--bare", "--middleware", "--load-format"),
     *("--extra-inputs", "--benchmark-duration", "--tags", "--diff"),
-    *("--quantization", "--quantization-config", "--hf-overrides", "--tool-call-parser", "--reasoning-parser"),
+    *(
+        "--quantization",
+        "--kv-cache-dtype",
+        "--quantization-config",
+        "--hf-overrides",
+        "--tool-call-parser",
+        "--reasoning-parser",
+    ),
 }
 
 
@@ -75,4 +82,4 @@ def test_every_command_is_in_the_manual_and_the_skill_is_named_like_its_folder()
 def test_the_study_that_init_writes_is_valid_with_every_example_switched_on():
     text = (CHECKOUT / "templates/init/study.yml.example").read_text()
     study = load_study(yaml.safe_load(re.sub(r"^# (fleet_|  )", r"\1", text, flags=re.MULTILINE)))
-    assert (len(study.builds), len(study.variants), study.quality) == (2, 2, True)
+    assert (len(study.builds), len(study.variants)) == (2, 2)

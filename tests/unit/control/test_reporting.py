@@ -11,13 +11,14 @@ from vllm_fleet.report.options import agreed_options
 from tests.fixtures.results import save_run
 from tests.released.releases import CHECKOUT
 
-UNSET = {"baseline": None, "slo": None, "target_rate": None, "currency": None}
+UNSET = {"baseline": None, "slo": None, "target_rate": None, "currency": None, "min_score": None}
 OPTIONS = st.fixed_dictionaries(
     {
         "baseline": st.sampled_from([None, "a", "b"]),
         "slo": st.sampled_from([None, "ttft:p95<1s", "ttft:p95<1000ms", "ttft:p95<2s"]),
         "target_rate": st.sampled_from([None, 1.0, 2.0]),
         "currency": st.sampled_from([None, "EUR", "$"]),
+        "min_score": st.none(),
     }
 )
 

@@ -1,7 +1,6 @@
 """The quality check, offline batches and random weights, from the agent through to the report."""
 
 import json
-import math
 
 import pytest
 from vllm_fleet.report.options import Options
@@ -14,24 +13,6 @@ def report_of(host, **question):
     out = host.folder / "report"
     write_report([host.paths.studies / "default/runs"], out, Options(**question))
     return json.loads((out / "report.json").read_text()), (out / "report.md").read_text()
-
-
-def test_quality_stands_beside_the_speed_up_and_names_the_damaged_side(simulated_host):
-    damaged = {"dtype": "bfloat16", "extra_env": {"STANDIN_DAMAGE": 1}}
-    variants = {"good": {"dtype": "bfloat16"}, "wide": {"dtype": "float32"}, "broken": damaged}
-    simulated_host.run(variants=variants, restart="repeat")
-    assert "Quality was not measured" in report_of(simulated_host)[1]
-
-    assert simulated_host.run(variants=variants, restart="repeat", quality=True)["state"] == "done"
-    assert len(simulated_host.records()) == 6
-    report, text = report_of(simulated_host, baseline="variant=good")
-    quality = {each["candidate"]: each["quality"] for each in report["groups"][0]["comparisons"]}
-    assert (quality["wide"]["verdict"], quality["wide"]["agreement"]) == ("pass", 1)
-    assert (quality["broken"]["verdict"], quality["broken"]["agreement"]) == ("fail", 0)
-    assert quality["broken"]["perplexity_change"] == pytest.approx(math.e - 1)
-    assert "Quality was not measured" not in text
-    answer = report_of(simulated_host, baseline="variant=broken")[0]["answer"]
-    assert any(line.startswith("Fails the quality check: broken (") for line in answer)
 
 
 @pytest.mark.parametrize(

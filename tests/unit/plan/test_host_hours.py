@@ -48,7 +48,13 @@ def assess(tmp_path):
         models[name] = {"id": str(tmp_path / name), "family": name[0]}
 
     def assessed(**changes):
-        variables = {"models": models, "workloads": {"w": WORKLOAD}, "kv_cache_gib": 64, "supervisor": "process"}
+        variables = {
+            "models": models,
+            "workloads": {"w": WORKLOAD},
+            "kv_cache_gib": 64,
+            "supervisor": "process",
+            "quality": False,
+        }
         variables |= {"lscpu": str(tmp_path / "lscpu"), "memory_gib": 185, "results_dir": str(tmp_path / "results")}
         study = load_study({f"fleet_{name}": value for name, value in (variables | changes).items()})
         return assess_with_budget("new", study, saved_facts(study), NOTHING_INSTALLED, assumed_paths(study))

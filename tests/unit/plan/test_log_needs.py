@@ -166,7 +166,7 @@ def test_a_host_gets_a_private_sample_and_not_the_log(host):
         True,
     )
     cached = [path for path in (host.folder / "cache").rglob("*") if path.is_file() and b"Zebedee" in path.read_bytes()]
-    assert [path.stat().st_mode & 0o077 for path in cached] == [0, 0]
+    assert [path.stat().st_mode & 0o077 for path in cached] == [0, 0, 0]
 
 
 def test_a_log_is_read_again_only_when_its_reader_has_changed(host, monkeypatch):

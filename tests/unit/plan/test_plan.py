@@ -73,7 +73,7 @@ def test_precisions_of_a_family_share_a_subset_and_one_client_measures_every_bui
             }
         },
     )
-    assert {point["subset"] for point in plan["points"]} == {plan["subsets"][0]["path"]}
+    assert {point["subset"] for point in plan["points"] if point["argv"]} == {plan["subsets"][0]["path"]}
     assert {point["argv"][0] for point in plan["points"]} == {f"{build['venv']}/bin/vllm"}
     assert len(plan["points"]) == 4
 

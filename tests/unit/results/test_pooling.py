@@ -105,7 +105,10 @@ def test_embeddings_must_point_the_same_way_and_a_wrong_baseline_is_named():
 
 def test_a_reranker_may_change_its_scale_but_not_its_order():
     def gap(scores):
-        return quality_gap(Relevance(relevance=[[9, 4, 3, 2, 1, 0]]), Relevance(relevance=[scores]))
+        sound = [9, 4, 3, 2, 1, 0]
+        return quality_gap(
+            Relevance(relevance=[sound], own={"a": sound}), Relevance(relevance=[scores], own={"a": scores})
+        )
 
     assert gap([0.9, 0.5, 0.4, 0.3, 0.1, 0.2]).verdict == "pass"
     assert gap([9, 0, 1, 2, 3, 4]).verdict == "fail"

@@ -117,7 +117,7 @@ class _SchemaCheck(Program):
 
     def communicate(self, question, timeout):
         self.returncode = 0
-        return json.dumps(broken_rule(*json.loads(question))).encode(), b""
+        return json.dumps([broken_rule(*pair) for pair in json.loads(question)]).encode(), b""
 
 
 class _SimulatedProcfs(Procfs):

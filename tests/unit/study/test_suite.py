@@ -48,7 +48,7 @@ def plan_suite(local_host):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_each_test_becomes_its_own_runs_and_nothing_more(plan_suite, encoding):
-    plan = plan_suite(encoding, kv_cache_gib="auto")["plan"]
+    plan = plan_suite(encoding, kv_cache_gib="auto", quality=False)["plan"]
     runs = {
         (plan["servers"][each["server"]]["settings"]["dtype"], each["workload"]["input_tokens"], *each["load"].values())
         for each in plan["points"]

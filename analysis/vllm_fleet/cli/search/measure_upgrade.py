@@ -44,6 +44,8 @@ class UpgradeCheck:
         self._seconds_a_repeat = 0.0
 
     def run(self, redo: str | None) -> Look:
+        for host in self._rounds:
+            self.search.warn_of_quality(host)  # It bars none, because the upgrade may be what mends one.
         self._measure(next_look(0, self.max_repeats))
         # A check that was stopped goes on from the look that it had reached.
         reached = max((run["repeat"] for host in self._rounds for run in self._planned(host)), default=0)

@@ -29,6 +29,7 @@ from vllm_fleet.search.rounds import RoundPlan, Rounds, Say, SearchStopped, Vari
 from vllm_fleet.search.server_under_test import Subject
 from vllm_fleet.search.upgrade_builds import UpgradeBuilds
 from vllm_fleet.study.schema import Study
+from vllm_fleet.study.servers import expand_servers
 
 Found = TypeVar("Found")
 _UNDECIDED = 3  # The exit code, as for an inconclusive verdict.
@@ -77,6 +78,14 @@ class Search:
             elif words := ruling.refusal or ruling.warning:
                 self._display.show(Event("warning", words, host))
         return kept
+
+    def warn_of_quality(self, host: str) -> None:
+        """Says which of the host's servers have not passed the quality check, although the search takes them all."""
+        searched = self.hosts[host]
+        gate = QualityGate(host, searched.study, searched.facts)
+        for server in expand_servers(searched.study):
+            if words := gate.rule_on(server).warning:
+                self._display.show(Event("warning", words, host))
 
     def teller(self, subject: Subject) -> Say:
         return lambda words: self._display.show(Event("note", f"{subject.server.name}: {words}", subject.host_name))

@@ -63,6 +63,8 @@ def prediction_gap(reference: Scores, candidate: Scores) -> QualityGap | None:
     faults = []
     if (change := changes.score_change) and limits.SCORE.is_broken_by(change):
         faults.append(limits.SCORE.against(change))
+    if _predicts_better(figures):  # Then one of the two is broken.
+        faults.append(f"{limits.PERPLEXITY.label} is {limits.PERPLEXITY.figure(figures[limits.PERPLEXITY])}")
     if len(candidate.faults) - len(reference.faults) > CHANCE_FAULTS * len(candidate.replies):
         faults.append(candidate.describe_faults())
     return QualityGap(
@@ -144,4 +146,8 @@ def _is_reference_worse(reference: Scores, figures: dict[limits.Limit, Estimate]
     own_decoding = decoding_gap(reference)
     if own_decoding and limits.DECODING.is_broken_by(own_decoding):
         return True
+    return _predicts_better(figures)
+
+
+def _predicts_better(figures: dict[limits.Limit, Estimate]) -> bool:
     return figures[limits.PERPLEXITY].high < -limits.PERPLEXITY.bound

@@ -38,7 +38,7 @@ _UNCHECKED = Quality("not compared", "it has had no quality check")
 
 def is_lossy(run: Run) -> bool:
     """Whether its weights are quantized, or a setting makes it compute more coarsely."""
-    is_quantized = run.precision is not None and run.precision not in REFERENCE_PRECISIONS
+    is_quantized = run.precision is not None and run.precision.lower() not in REFERENCE_PRECISIONS
     return is_quantized or bool(run.form and run.form.lossy)
 
 

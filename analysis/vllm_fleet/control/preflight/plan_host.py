@@ -77,8 +77,10 @@ def _heed_quality(remote: Remote, facts: HostFacts, assessment: ServingAssessmen
     for server in expand_servers(remote.study):
         if server.name in assessment["plan"]["servers"]:
             ruling = gate.rule_on(server)
-            assessment["problems"] += filter(None, [ruling.refusal])
-            assessment["warnings"] += filter(None, [ruling.warning])
+            if ruling.refusal:
+                assessment["problems"].append(ruling.refusal)
+            elif ruling.warning:
+                assessment["warnings"].append(ruling.warning)
 
 
 def _summary_of(assessment: StudyAssessment) -> StudySummary:

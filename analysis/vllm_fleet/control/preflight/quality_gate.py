@@ -16,6 +16,8 @@ from vllm_fleet.study.servers import Server
 
 @dataclass(frozen=True)
 class Ruling:
+    """A refusal comes with a warning, for a command that refuses nothing."""
+
     refusal: str | None = None
     warning: str | None = None
 
@@ -52,7 +54,7 @@ class QualityGate:
             words = f"{server.name} failed the quality check of the study {quality.check.study}: {quality.why}."
             if study.quality is False:
                 return Ruling(warning=words)
-            return Ruling(refusal=f"{words} Take another server or, to accept that loss, set fleet_quality to false.")
+            return Ruling(f"{words} Take another server or, to accept that loss, set fleet_quality to false.", words)
         is_lossy = bool(lossy) or shape_of(found).precision not in REFERENCE_PRECISIONS
         if quality.state == "undecided":
             return Ruling(warning=f"The quality check of {server.name} is undecided: {quality.why}.")

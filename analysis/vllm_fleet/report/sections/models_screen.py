@@ -1,15 +1,20 @@
 """The first screen of a report in which different models had one workload."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
+from vllm_fleet.compare.quality import limits
+from vllm_fleet.compare.quality.task_scores import reply_changes
 from vllm_fleet.contract.model_tasks import ModelTask
 from vllm_fleet.report.findings import Findings
 from vllm_fleet.report.model_choice import ModelChoice
 from vllm_fleet.report.options import Options
+from vllm_fleet.report.page import Line
 from vllm_fleet.report.sections.model_choice import choice_table
 from vllm_fleet.report.sections.order import order_details, order_words
 from vllm_fleet.report.sections.ranking_screen import cost_and_speed, lead_and_answer, question_words, ranking_screen
 from vllm_fleet.report.sections.screen import REASONS_SHOWN, FirstScreen
+from vllm_fleet.report.text.formatting import first_few
 from vllm_fleet.report.text.quality import answer_lines
 from vllm_fleet.report.text.rankings import (
     why_undecided,
@@ -26,7 +31,7 @@ def models_screen(choice: ModelChoice, findings: Findings) -> FirstScreen:
     winner = choice.winner
     asked = question_words(winner.of_model if winner else models[0], options, among_models=True)
     if options.min_score is None:
-        details = []
+        details = list(_on_the_same_rows(choice, findings))
         for each in models[:REASONS_SHOWN]:
             own = ranking_screen(each, findings)
             details.append((f"For {each.group.family}", f"{own.lead}: {own.answer}"))
@@ -39,6 +44,7 @@ def models_screen(choice: ModelChoice, findings: Findings) -> FirstScreen:
     described += order_words(choice.order.best, options) if choice.order else cost_and_speed(capacity, each, options)
     lead, answer = lead_and_answer(described, choice.doubts, "Recommendation")
     details = list(answer_lines(capacity.series, each.group, findings.bars))
+    details += _on_the_same_rows(choice, findings)
     if choice.order:
         # The table has the runner-up, with its model.
         details += [
@@ -51,6 +57,21 @@ def models_screen(choice: ModelChoice, findings: Findings) -> FirstScreen:
         details.append(("How sure", "at 95% confidence, no other server that reaches the score is over 5% better."))
     is_decided = not (choice.doubts or (choice.order and choice.order.unconfirmed))
     return FirstScreen(asked, lead, answer, is_decided, details, table=table)
+
+
+def _on_the_same_rows(choice: ModelChoice, findings: Findings) -> Iterator[Line]:
+    """Each other model's score against that of the table's first row. In pairs, that is surer than two scores are."""
+    first = choice.candidates[0]
+    differences: dict[str, str] = {}
+    for each in choice.candidates:
+        old, new = (findings.bars.quality(one.capacity.series).check for one in (first, each))
+        if old and new and each.of_model is not first.of_model:
+            change = reply_changes(old.scores, new.scores, each.of_model.group.workload.name).score_change
+            if change:
+                differences.setdefault(each.of_model.group.family, limits.SCORE.figure(change))
+    if differences:
+        scores = first_few((f"{family} scores {figure}" for family, figure in differences.items()), separator="; ")
+        yield "On the same rows", f"against {first.of_model.group.family}, {scores}."
 
 
 def _how_to_pick(choice: ModelChoice, findings: Findings) -> str:
