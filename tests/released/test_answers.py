@@ -20,7 +20,7 @@ FROM_CLOSED_LOOPS = (
     *(f".groups[2].capacity[0].points[1].{key}" for key in ("observed_ms", "requests ", "good_share ", "goodput ")),
 )
 # Their quality check passed servers whose decoding was broken, so it can fail one but no longer pass it.
-FROM_THE_OLD_CHECK = (".groups[0].comparisons[0].quality.verdict ", ".groups[0].comparisons[0].quality.reasons ")
+FROM_THE_OLD_CHECK = tuple(f".groups[{group}].comparisons[0].quality.verdict " for group in (0, 1))
 # A corrected wrong result is no break. That release called a server fastest at a load at which it missed the SLO.
 CORRECTED = {
     ("6f42509", "report"): (

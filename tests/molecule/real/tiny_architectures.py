@@ -16,7 +16,7 @@ from vllm_fleet.quantizer.write_checkpoint import write_checkpoint
 
 SIZES = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4, "head_dim": 16}
 SIZES |= {"num_key_value_heads": 2, "vocab_size": 49152, "pad_token_id": 0, "initializer_range": 0.1}
-EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
+EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
 # Each with its own keys, and the sources through which it may be smoothed.
 ARCHITECTURES = {
     "qwen2": ({}, {"input_layernorm", "post_attention_layernorm", "mlp.up_proj"}),
@@ -25,7 +25,7 @@ ARCHITECTURES = {
     "cohere": ({}, {"mlp.up_proj"}),
     "stablelm": ({}, {"input_layernorm", "post_attention_layernorm", "mlp.up_proj"}),
     "mixtral": (EXPERTS, {"input_layernorm"}),
-    "qwen3_moe": (EXPERTS | {"num_experts": 4}, {"input_layernorm"}),
+    "qwen3_moe": (EXPERTS | {"num_experts": 4, "moe_intermediate_size": 32}, {"input_layernorm"}),
 }
 TEXT = "The quick brown fox jumps over the lazy dog, and then runs home to count to 1234567890. " * 4
 

@@ -74,8 +74,8 @@ def test_precisions_of_a_family_share_a_subset_and_one_client_measures_every_bui
         },
     )
     assert {point["subset"] for point in plan["points"] if point["argv"]} == {plan["subsets"][0]["path"]}
-    assert {point["argv"][0] for point in plan["points"]} == {f"{build['venv']}/bin/vllm"}
-    assert len(plan["points"]) == 4
+    assert {point["argv"][0] for point in plan["points"] if point["argv"]} == {f"{build['venv']}/bin/vllm"}
+    assert [bool(point["argv"]) for point in plan["points"]] == [True] * 4 + [False] * 4
 
 
 def test_gpt_oss_gets_its_vocabulary_staged_unless_the_build_embeds_it(local_host):

@@ -80,13 +80,15 @@ def hosts(tmp_path, no_version_manager):
 
 
 def test_it_joins_its_sources_family_and_is_sized_and_timed_before_it_exists(local_host):
+    with (local_host.folder / "model/model.safetensors").open("ab") as weights:
+        weights.truncate(10**6)  # As large as its config implies.
     assessment = with_both(local_host).assess(X86, assess=assess_with_budget)
     model = assessment["plan"]["models"]["tiny8"]
     assert (model["family"], model["precision"], model["quantized"]) == ("tiny", "w8a8", None)
     assert assessment["plan"]["servers"]["tiny8"]["argv"][2] == model["path"] != model["source"]
     assert (assessment["skipped"], assessment["warnings"]) == ([], [])
     assert assessment["missing"]["disk_bytes"] > 2 * 2**30
-    assert any("min to quantize tiny8" in note for note in assessment["budget"]["estimate_notes"])
+    assert "min to quantize tiny8" in " ".join(assessment["budget"]["estimate_notes"])
 
 
 @pytest.mark.parametrize(

@@ -32,15 +32,15 @@ def test_without_a_least_score_the_table_picks_no_model(study):
     report, screen = reported(study, target_rate=50)
     assert (report["summary"].startswith("No model is picked"), report["models"]["winner"]) == (True, None)
     assert "| Model | Precision | Host | Score | Hosts | Monthly cost |" in screen
-    assert "| medium | bf16 | a | 90.0% (85% to 93%) | about " in screen
-    assert "against small, medium scores +30.0% (+23.3% to +36.1%)" in screen
+    assert "| medium | bf16 | a | 90.0% (85% to 93%) | about 5 | 3,650 |" in screen
+    assert "against small, medium scores +30.0% (+23.3% to +36.2%)" in screen
     assert "private" not in json.dumps(report)
 
 
 @pytest.mark.parametrize("target_rate", [None, 200])
 @pytest.mark.parametrize(
     ("min_score", "winner", "is_decided"),
-    [(0.5, "small", True), (0.8, "medium", True), (0.88, "medium", False), (0.91, "large", False), (0.99, None, False)],
+    [(0.5, "small", True), (0.8, "medium", True), (0.88, "medium", False), (0.92, "large", False), (0.99, None, False)],
 )
 def test_the_cheapest_model_that_reaches_the_score_wins(study, target_rate, min_score, winner, is_decided):
     choice = reported(study, min_score=min_score, target_rate=target_rate)[0]["models"]

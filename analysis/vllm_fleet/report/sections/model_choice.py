@@ -46,7 +46,7 @@ def _row(candidate: Candidate, bars: QualityBars, currency: str | None) -> Row:
     score = bars.score(series)
     row: Row = {
         "Model": candidate.of_model.group.family,
-        "Precision": series.precision,
+        "Precision": series.precision if _dtypes_differ(candidate) else series.labels.precision,
         "Host": series.labels.host,
         "Build": series.labels.build,
         "Settings": series.labels.variant,
@@ -66,6 +66,10 @@ def _row(candidate: Candidate, bars: QualityBars, currency: str | None) -> Row:
     elif series in candidate.of_model.servers.doubts and bars.doubt_about_quality(series):
         row["Note"] = f"quality {state}"
     return row
+
+
+def _dtypes_differ(candidate: Candidate) -> bool:
+    return len({series.example.dtype for series in candidate.of_model.group.series}) > 1
 
 
 def _monthly(hourly: float | None, currency: str | None) -> Cell | None:
