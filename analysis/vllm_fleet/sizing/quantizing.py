@@ -10,7 +10,7 @@ from vllm_fleet.speed.ranges import Span
 _INT8_INSTRUCTIONS = {"avx512_vnni", "avx_vnni", "amx_int8", "i8mm"}
 # Their matrices have other names than quantizer/blocks.py knows, or are stored the other way round.
 _UNKNOWN_LAYOUTS = ("gpt2", "gpt_oss", "llama4_text", "nemotron_h", "granitemoehybrid", "gemma4_text")
-_PROCESS_BYTES = GIB
+_PROCESS_BYTES = 1.5 * GIB
 _FLOAT = 4
 _PASSES = Span(5, 8)  # Over the calibration's tokens: one to predict, three for the gradients, and one to four trials.
 _CORE_FLOPS = Span(25e9, 110e9)

@@ -87,3 +87,13 @@ def test_a_search_that_found_nothing_measures_again_once_the_host_is_mended(flee
     program.write_text(whole)
     mended = fleet(*command)
     assert mended.returncode == 0, mended.stderr
+
+
+def test_a_search_refuses_a_server_that_failed_its_studys_quality_check(fleet, local_host):
+    local_host.variables["fleet_extra_env"] |= {"STANDIN_BREAK_DECODING": 1}
+    local_host.variables["fleet_quality"] = True
+    assert "Fails the quality check" in fleet("run").stdout
+    for command in (["tune"], ["capacity", "--slo", "ttft:p95<1s"]):
+        done = fleet(*command)
+        assert (done.returncode, "tiny failed the quality check" in done.stderr) == (1, True), done.stderr
+    assert [study.name for study in local_host.paths.studies.iterdir()] == ["default"]

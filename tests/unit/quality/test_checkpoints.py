@@ -99,7 +99,7 @@ def test_it_joins_its_sources_family_and_is_sized_and_timed_before_it_exists(loc
         ({"quantization_config": {"quant_method": "fp8"}}, X86, "it is fp8 already"),
         ({"vision_config": {"hidden_size": 8}}, X86, "also reads images"),
         ({"model_type": "novel", "architectures": []}, X86, "do not know the layers of a novel model"),
-        ({}, X86 | {"memory_available_bytes": 2**29}, "Quantizing it takes 1.0 GiB of memory, and 0.5 GiB are free"),
+        ({}, X86 | {"memory_available_bytes": 2**29}, "Quantizing it takes 1.5 GiB of memory, and 0.5 GiB are free"),
     ],
 )
 def test_what_cannot_work_is_refused_before_any_work(local_host, config, facts, words):

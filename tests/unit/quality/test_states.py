@@ -4,6 +4,8 @@ import json
 import shutil
 
 import pytest
+from vllm_fleet.control.preflight.facts_from_lscpu_file import NOTHING_INSTALLED
+from vllm_fleet.control.preflight.plan_host import assess
 from vllm_fleet.control.preflight.quality_gate import QualityGate
 from vllm_fleet.kinds import QUALITY
 from vllm_fleet.report.options import Options
@@ -117,6 +119,8 @@ def test_searches_and_serve_refuse_a_server_that_its_study_barred(simulated_host
     sound, broken = rulings(max_num_seqs=8)
     assert (sound.refusal, sound.warning) == (None, None)
     assert "tiny-broken failed the quality check of the study default" in broken.refusal
+    remote = host.remote(variants=variants, serve={"tiny-broken": None})
+    assert assess(remote, "serve", host.facts(remote.study), NOTHING_INSTALLED)["problems"] == [broken.refusal]
     _, accepted = rulings(quality=False)
     assert (accepted.refusal, "failed the quality check" in accepted.warning) == (None, True)
     unchecked, _ = rulings(extra_args=["--kv-cache-dtype", "fp8"])

@@ -9,6 +9,12 @@ from vllm_fleet.compare.quality.task_scores import TaskScore, task_score
 FAILS_THE_CHECK = "fails the quality check"
 
 
+def score_under(quality: Quality, workload: str | None) -> TaskScore | None:
+    """A workload without scored rows, such as one of random prompts, has the score of the server's other ones."""
+    scores = quality.check.scores if quality.check else None
+    return task_score(scores, workload) or task_score(scores, None)
+
+
 @dataclass(frozen=True)
 class QualityBars:
     states: QualityStates = field(default_factory=lambda: QualityStates([]))
@@ -18,8 +24,7 @@ class QualityBars:
         return self.states.of(series.example)
 
     def score(self, series: Series) -> TaskScore | None:
-        check = self.quality(series).check
-        return task_score(check.scores, series.example.workload.name) if check else None
+        return score_under(self.quality(series), series.example.workload.name)
 
     def why_barred(self, series: Series) -> str | None:
         if self.quality(series).state == "failed":

@@ -61,7 +61,9 @@ def _row(candidate: Candidate, bars: QualityBars, currency: str | None) -> Row:
     state = bars.quality(series).state
     if why := candidate.why_excluded:
         row["Note"] = why
-    elif not candidate.requests_a_second or capacity in candidate.of_model.uncounted:
+    elif uncounted := candidate.of_model.uncounted.get(capacity):
+        row["Note"] = uncounted.why
+    elif not candidate.requests_a_second:
         row["Note"] = "not within the SLO"
     elif series in candidate.of_model.servers.doubts and bars.doubt_about_quality(series):
         row["Note"] = f"quality {state}"

@@ -8,7 +8,7 @@ from vllm_fleet.compare.quality import limits
 from vllm_fleet.compare.quality.gap import QualityGap
 from vllm_fleet.compare.quality.limits import Limit
 from vllm_fleet.compare.quality.states import Quality, State
-from vllm_fleet.compare.quality.task_scores import task_score
+from vllm_fleet.compare.ranking.quality_bars import score_under
 from vllm_fleet.contract.checkpoints import MadeCheckpoint
 from vllm_fleet.report.findings import Findings
 from vllm_fleet.report.page import Block, Cell, Heading, Line, Paragraph, Row, Table, WarningLine
@@ -99,7 +99,7 @@ def gap_json(gap: QualityGap) -> dict[str, object]:
 
 
 def quality_json(quality: Quality, workload: str | None) -> dict[str, object]:
-    score = task_score(quality.check.scores, workload) if quality.check else None
+    score = score_under(quality, workload)
     return {
         "state": quality.state,
         "why": quality.why or None,
@@ -122,7 +122,7 @@ def _row(quality: Quality, findings: Findings) -> Row:
     check: Run | None = quality.check
     assert check and check.scores
     row: Row = {"Server": checked_name(check), "State": quality.state}
-    if score := task_score(check.scores, None):
+    if score := score_under(quality, None):
         row["Right replies"] = Cell(f"{score_words(score)} of {score.rows}", score.right.value)
     if gap := quality.gap:
         row |= gap_cells(gap)
