@@ -13,6 +13,9 @@ CHECKSUMS_FILE = "checksums.json"  # Of the run's other files, as the agent wrot
 SERVING_FOLDER = "_serving"  # Beside the studies, none of which can have this name.
 TRAFFIC_NAME = re.compile(r"traffic-[0-9a-f]+\.npz")  # In a study's folder.
 SUMMARY_FILE = "study.json"  # Beside the folder of runs, on the controller.
+# The builds' names in an upgrade check's study, the same on every host whatever version it has now.
+BASELINE = "current"
+CANDIDATE = "candidate"
 _LONGEST_STUDY_NAME = 63
 _LONGEST_BEFORE_A_SUFFIX = 54
 

@@ -78,6 +78,7 @@ class Continuation(TypedDict):
     prompt_tokens: int
     tokens: list[int]
     predictions: list[Prediction]
+    recalled: int  # Of its tokens, those that go on as the prompt's own earlier text does.
 
 
 class KeptReply(TypedDict):

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ast
 import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -133,10 +135,11 @@ class Row:
     def expected(self) -> list[str]:
         """Returns all that a right reply contains. A number, a truth value or an object is written as JSON."""
         given = unpacked(self.labels.get("expected", self.body.get("expected")))
+        if isinstance(given, str) and given.startswith(("['", "{'")):  # As pandas writes a list or an object.
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError):
+                given = json.loads(json.dumps(ast.literal_eval(given)))
         texts = []
         for each in given if isinstance(given, list) else [given]:
-            if isinstance(each, float) and each.is_integer():
-                each = int(each)  # A table's column of whole numbers may have been saved as 4.0.
             text = each if isinstance(each, str) else json.dumps(each, ensure_ascii=False)
             if text.strip() and text not in ("NaN", "{}") and each is not None:
                 texts.append(text.strip())

@@ -137,7 +137,9 @@ def _left_in_16_bits(shards: list[Path]) -> list[str]:
                 tensor = file.get_slice(name)
                 module = name.removesuffix(".weight")
                 if layer_of(name) and module != name and len(tensor.get_shape()) == 2 and tensor.get_dtype() != "I8":
-                    # vLLM has its own names for an expert's matrices.
+                    # vLLM has its own names for an expert's matrices, and sizing goes by the source's.
                     layer, is_expert, _ = module.partition(".experts.")
-                    names.append(rf"re:{re.escape(layer)}\.experts(\.|$)" if is_expert else module)
+                    names.append(
+                        rf"re:{re.escape(layer)}\.(experts|input_linear|output_linear)" if is_expert else module
+                    )
     return list(dict.fromkeys(names))

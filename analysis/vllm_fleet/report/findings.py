@@ -137,9 +137,10 @@ class Findings:
         """The state of each server that has had a check, unless a later study has superseded it."""
         current = [series for each in self.groups for series in each.group.series if not series.labels.superseded]
         by_check = {quality.check: quality for quality in map(self.bars.quality, current) if quality.check}
-        for run in self.results.runs:
-            if run.own_scores and run.is_sound and not run.dropped:
-                by_check.setdefault(run, self.bars.states.of(run))
+        shown = {(check.host.name, check.fingerprint) for check in by_check}
+        for run in self.results.runs:  # A server may have a check and no sound run.
+            if run.own_scores and run.is_sound and not run.dropped and (run.host.name, run.fingerprint) not in shown:
+                by_check[run] = self.bars.states.of(run)
         return list(by_check.values())
 
     @cached_property

@@ -45,16 +45,20 @@ def _mark_dropped(runs: list[Run], studies: list[HostStudy]) -> None:
 
 
 def _share_scores(runs: list[Run]) -> None:
-    """Gives each run its server's quality scores: from its own study if that has any, and else the nearest in time."""
+    """Gives each run its server's quality scores: the latest of its own study, and else the nearest in time.
+
+    A study checks a server again when its rows or the check change, and keeps the server's other runs.
+    """
     all_checks = [run for run in runs if run.scores and run.is_sound]
     checks = group_by(all_checks, lambda run: (run.host.name, run.fingerprint))
     for run in runs:
         scored = checks.get((run.host.name, run.fingerprint))
-        if scored and not run.scores:
-            distances = [
-                (check.study != run.study, check.occasion != run.occasion, abs(started_at(check) - started_at(run)))
-                for check in scored
-            ]
+        if not scored or run.scores:
+            continue
+        if own := [check for check in scored if (check.study, check.occasion) == (run.study, run.occasion)]:
+            run.scores = max(own, key=lambda check: (not check.dropped, started_at(check))).scores
+        else:
+            distances = [(check.study != run.study, abs(started_at(check) - started_at(run))) for check in scored]
             run.scores = scored[distances.index(min(distances))].scores
 
 

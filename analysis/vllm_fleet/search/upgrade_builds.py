@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 
 from vllm_fleet.common.errors import FleetError
+from vllm_fleet.common.run_folders import BASELINE, CANDIDATE
 from vllm_fleet.contract.facts import HostFacts
-from vllm_fleet.results.native.upgrade_runs import BASELINE, CANDIDATE
 from vllm_fleet.search.rounds import Variables, search_fingerprint
 from vllm_fleet.study.builds import VERSION_PATTERN, Build
 from vllm_fleet.study.schema import Study

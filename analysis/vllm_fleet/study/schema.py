@@ -5,7 +5,15 @@ import os
 from ipaddress import IPv4Address
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, IPvAnyAddress, SecretStr, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    IPvAnyAddress,
+    SecretStr,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
 
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.common.hashing import digest, file_sha256, slow_digest
@@ -69,8 +77,9 @@ def _slo(text: str) -> str:
     return text
 
 
-def check_min_score(share: float) -> float:
-    if not 0 <= share <= 1:
+def _share(given: Any, as_number: ValidatorFunctionWrapHandler) -> float:
+    share: float = as_number(given)
+    if isinstance(given, bool) or not 0 <= share <= 1:
         raise ValueError("should be a share from 0 to 1, such as 0.9 for 90%")
     return share
 
@@ -129,7 +138,7 @@ class Study(Settings):
         description="Check each server's answers. Unset, that is done where precisions, lossy settings or builds are "
         "compared, or rows have `expected`. `false` also lets a server that failed be tuned and served.",
     )
-    min_score: Annotated[float, AfterValidator(check_min_score)] | None = Field(
+    min_score: Annotated[float, WrapValidator(_share)] | None = Field(
         None, description="The share of right replies, such as 0.9, below which a server cannot win."
     )
     url: Annotated[Source, matching(r"https?://[^\s?#]+", "a URL such as http://llm.example.com:8000")] | None = Field(

@@ -52,6 +52,21 @@ def test_damage_fails_on_whichever_path_it_lies(simulated_host):
     assert sorted(report["groups"][0]["fastest"]["not_ranked"]) == sorted(found)
 
 
+def test_the_side_that_cannot_look_back_is_the_broken_one_even_if_it_is_the_default(simulated_host):
+    workloads = {"w": {"input_tokens": 2000, "output_tokens": 4, **SHORT}}
+    simulated_host.run(variants={"default": knobs(break_beyond=1500), "mended": {}}, workloads=workloads, quality=True)
+    states = {name: each["state"] for name, each in qualities(report_of(simulated_host)).items()}
+    assert states == {"default": "failed", "mended": "reference"}
+
+
+def test_a_study_that_is_run_again_with_other_labels_has_their_score(simulated_host):
+    for expected, score in (("word300", 0), ("word3", 1)):
+        rows = [{"prompt": f"w{n}", "expected": expected} for n in range(8)]
+        simulated_host.run(workloads=own_rows(simulated_host, rows))
+        assert qualities(report_of(simulated_host))["default"]["score"]["value"] == score
+    assert len(simulated_host.records()) == 3
+
+
 def test_a_lone_server_fails_if_it_decodes_otherwise_than_it_reads(simulated_host):
     simulated_host.run(quality=True, **knobs(break_decoding=1))
     report = report_of(simulated_host)

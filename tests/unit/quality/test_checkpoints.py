@@ -35,6 +35,7 @@ if calibration:
     (folder / ".fleet-model.json").write_text(json.dumps(marker))
 """
 X86 = {"architecture": "x86_64", "cpu_name": "AMD EPYC", "cpu_flags": ["avx2", "avx512f", "avx512_vnni", "avx512_bf16"]}
+X86 |= {"disk_free_bytes": 2**40, "glibc": "2.39"}
 EXPERTS = {
     "model_type": "qwen3_moe",
     "architectures": ["Qwen3MoeForCausalLM"],
@@ -119,7 +120,9 @@ def test_an_embedding_model_and_a_server_behind_a_url_cannot_be_quantized(local_
 
 def test_plan_names_the_likely_gains_that_the_study_does_not_try(local_host):
     def gains(facts, **changes):
-        return " ".join(local_host.assess(facts, assess=assess_with_budget, **changes)["likely_gains"])
+        assessment = local_host.assess(facts, assess=assess_with_budget, kv_cache_gib=1, max_model_len=2048, **changes)
+        assert assessment["problems"] == []
+        return " ".join(assessment["likely_gains"])
 
     assert gains(X86) == ""
     with (local_host.folder / "model/model.safetensors").open("ab") as weights:

@@ -51,7 +51,7 @@ def test_the_cheapest_model_that_reaches_the_score_wins(study, target_rate, min_
 
 def test_a_cheaper_model_without_a_score_leaves_it_undecided(study):
     save_series(study, 900, model="unscored", model_facts={"family": "unscored"})
-    assert reported(study, min_score=0.8)[0]["models"]["reasons"] == ["a has no score"]
+    assert reported(study, min_score=0.8)[0]["models"]["reasons"] == ["unscored on a has no score"]
 
 
 def test_a_model_whose_runs_all_failed_leaves_it_undecided(study):

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from vllm_fleet.compare.quality import limits
 from vllm_fleet.compare.quality.estimates import clustered_mean, paired_difference, share
 from vllm_fleet.compare.quality.generation import kl_divergence
-from vllm_fleet.kinds.quality.right_replies import are_right, contains
+from vllm_fleet.kinds.quality.contains import contains
+from vllm_fleet.kinds.quality.right_replies import are_right
 from vllm_fleet.prompts.rows import Row
 from vllm_fleet.upstream.replies import Reply
 
@@ -29,6 +30,19 @@ from vllm_fleet.upstream.replies import Reply
         ("$1,200", "1200", True),
         ("It is -5", "-5", True),
         *((reply, "4", False) for reply in ("14", "40", "4.5", "2.4", "It is -4", "4,000")),
+        *((reply, "5", False) for reply in (r"\boxed{-5}", "**-5**", "\u22125", ".5", "3/5", "5/8", "v5")),
+        ("$4.50", "4.5", True),
+        ("4", "4.0", True),
+        ("0.00001", "1e-05", True),
+        ("\u22125", "-5", True),
+        ("1,2,3", "2", True),
+        ("[100,200]", "200", True),
+        *((reply, "toxic", False) for reply in ("non-toxic", "not_toxic", "toxic_mild")),
+        ("_toxic_", "toxic", True),
+        ("The answer is B, a mammal.", "A", False),
+        ("(A)", "A", True),
+        (r'{"city": "Z\u00fcrich"}', "Zürich", True),
+        ('Use {a}: [{"a": 1}, {"a": 2}]', '{"a": 2}', True),
         ("use C++ (a.*)", "c++ (a.*)", True),
         ('Here: {"label": "Spam", "score": 1}', '{"label": "spam"}', True),
         ('{"label": "ham", "not": "spam"}', '{"label": "spam"}', False),
@@ -48,7 +62,8 @@ def test_any_text_contains_itself(text):
     [
         *((empty, []) for empty in (None, "", " ", [], math.nan)),
         (0, ["0"]),
-        (4.0, ["4"]),
+        (4.5, ["4.5"]),
+        ("['a', 'b']", ["a", "b"]),
         (False, ["false"]),
         (["a", 2], ["a", "2"]),
         ('["a", "b"]', ["a", "b"]),
@@ -65,6 +80,12 @@ def test_thoughts_are_no_answer():
     texts = ["<think>yes or no?</think> No.", "yes? </think> Yes.", "<think>perhaps yes"]
     replies = [*(Reply(content=text) for text in texts), Reply(reasoning="yes")]
     assert are_right([row] * 4, replies, None) == [False, True, False, False]
+
+
+def test_a_label_is_not_found_in_a_longer_one_of_the_same_file():
+    rows = [{"body": {}, "expected": [label], "calls": []} for label in ("spam", "not spam", "spam")]
+    replies = [Reply(content=text) for text in ("Not spam.", "Not spam.", "[THINK]spam?[/THINK]Ham")]
+    assert are_right(rows, replies, None) == [False, True, False]
 
 
 def likeliest(logits):

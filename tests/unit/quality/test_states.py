@@ -73,6 +73,29 @@ def test_an_interval_across_the_limit_is_undecided(study):
     assert "changed-replies.csv" in reported(study)["groups"][0]["fastest"]["remedy"]
 
 
+def test_a_sure_loss_of_right_replies_is_no_pass(study):
+    save_scores(study, answers={"rights": [True] * 30})
+    save_scores(study, answers={"rights": [False] * 5 + [True] * 25}, **EIGHT)
+    assert outcome(study) == ("undecided", "w8a8", False)
+
+
+def test_a_server_whose_replies_are_garbled_is_no_reference(study):
+    save(save_scores(study), check_result() | {"replies": [{"question": "?", "text": "!" * 200}] * 8})
+    assert reported(study)["groups"][0]["fastest"]["not_ranked"] == ["bf16"]
+
+
+@pytest.mark.parametrize(
+    ("other", "expected"),
+    [({"settings": {"dtype": "float32"}}, "reference"), ({"build_facts": {"name": "zen"}}, "not compared")],
+)
+def test_a_server_without_a_check_does_not_get_that_of_another_dtype_or_build(tmp_path, other, expected):
+    save_scores(tmp_path, settings={"dtype": "float32"})
+    save_scores(tmp_path, -3, started="2026-01-02T00:00:00Z")
+    settings = {"dtype": "float32", "kv_cache_gib": 9}
+    save_series(tmp_path, variant="wide", **other | {"settings": settings})
+    assert reported(tmp_path)["groups"][0]["series"][0]["quality"]["state"] == expected
+
+
 def test_a_check_of_an_earlier_release_can_fail_a_server_but_not_pass_it(study):
     def old_check(logprob, **labels):
         passages = [{"tokens": [n, 2], "logprobs": [logprob] * 2, "top_tokens": [1, 2]} for n in range(3)]

@@ -34,12 +34,13 @@ def command(
     from vllm_fleet.cli.search.measure_upgrade import UpgradeCheck
     from vllm_fleet.cli.search.run_on_hosts import Search
     from vllm_fleet.cli.verdict_output import exit_with_verdict, require_one_format
+    from vllm_fleet.common.run_folders import BASELINE
     from vllm_fleet.compare.verdict.metric_checks import Thresholds
     from vllm_fleet.control.check_variables import report_options
     from vllm_fleet.control.study.report import prices_of
     from vllm_fleet.report.options import agreed_options
     from vllm_fleet.report.write import write_results
-    from vllm_fleet.results.native.upgrade_runs import BASELINE, study_suffix
+    from vllm_fleet.results.native.upgrade_runs import study_suffix
     from vllm_fleet.search.upgrade_builds import upgrade_builds_on
 
     require_one_format(as_json, markdown)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from vllm_fleet.cli.search.run_on_hosts import Search
 from vllm_fleet.common.files import write_json
-from vllm_fleet.common.run_folders import SUMMARY_FILE
+from vllm_fleet.common.run_folders import BASELINE, CANDIDATE, SUMMARY_FILE
 from vllm_fleet.compare.confidence_intervals import MAX_REPEATS
 from vllm_fleet.compare.verdict.explanations import SHOWS_NOTHING, least_certain
 from vllm_fleet.compare.verdict.judge import Judgement, compare_sides
@@ -22,7 +22,6 @@ from vllm_fleet.report.saved_tolerance import save_tolerance
 from vllm_fleet.results.load import Results, load_results
 from vllm_fleet.results.measurement import MeasuredHost
 from vllm_fleet.results.native.study_file import HostStudy
-from vllm_fleet.results.native.upgrade_runs import BASELINE, CANDIDATE
 from vllm_fleet.results.selection import Term
 from vllm_fleet.search.rounds import Round
 from vllm_fleet.search.stopping_rule import Look, look_until_decided, next_look, repeats_in_round

@@ -8,6 +8,7 @@ from operator import attrgetter
 from packaging.version import InvalidVersion, Version
 
 from vllm_fleet.common.group_by import group_by
+from vllm_fleet.common.run_folders import CANDIDATE
 from vllm_fleet.compare.confidence_intervals import Ratio
 from vllm_fleet.compare.groups.label_repeats import DEFAULT_VARIANT
 from vllm_fleet.compare.groups.same_workload import describe_changes
@@ -17,7 +18,7 @@ from vllm_fleet.compare.quality.between import quality_gap
 from vllm_fleet.compare.quality.gap import QualityGap
 from vllm_fleet.contract.metrics import OUTPUT_TOKENS, Metric
 from vllm_fleet.results.measurement import Load, Run
-from vllm_fleet.results.native.upgrade_runs import CANDIDATE, is_of_upgrade_check
+from vllm_fleet.results.native.upgrade_runs import is_of_upgrade_check
 from vllm_fleet.results.selection import Term
 
 # Each axis, and the labels that must be equal along it. Sized settings are left free: they follow the host.

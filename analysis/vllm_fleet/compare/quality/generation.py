@@ -16,6 +16,7 @@ _LEAST_SHARE = 1e-6
 _MOST_KL = 20
 _MOST_KL_A_PROMPT = 1  # So that one broken prompt does not widen the interval beyond all use.
 _MOST_LOG_CHANGE = 50
+_RECALLED_BY_CHANCE = 24  # Tokens: all of one prompt's.
 OLD_CHECK = "a check is of an earlier release, which did not cover decoding or long prompts"
 
 
@@ -63,6 +64,8 @@ def prediction_gap(reference: Scores, candidate: Scores) -> QualityGap | None:
     faults = []
     if (change := changes.score_change) and limits.SCORE.is_broken_by(change):
         faults.append(limits.SCORE.against(change))
+    elif change and change.high < 0:  # Few rows cannot show that nothing is lost, but these show that something is.
+        gaps.append(limits.SCORE.against(change))
     if _predicts_better(figures):  # Then one of the two is broken.
         faults.append(f"{limits.PERPLEXITY.label} is {limits.PERPLEXITY.figure(figures[limits.PERPLEXITY])}")
     if len(candidate.faults) - len(reference.faults) > CHANCE_FAULTS * len(candidate.replies):
@@ -71,7 +74,7 @@ def prediction_gap(reference: Scores, candidate: Scores) -> QualityGap | None:
         figures,
         tuple(faults),
         tuple(gaps),
-        reference_is_worse=_is_reference_worse(reference, figures),
+        reference_is_worse=_is_reference_worse(reference, candidate, figures),
         tokens=sum(same for _, _, same in pairs),
         own_tokens=sum(same for old, _, same in pairs if old.is_own),
         context_tokens=context_tokens,
@@ -140,11 +143,14 @@ def _long_context_gap(reference: Scores, candidate: Scores) -> tuple[Estimate | 
     return clustered_mean(means, 0, _MOST_KL_A_PROMPT), max(lengths)
 
 
-def _is_reference_worse(reference: Scores, figures: dict[limits.Limit, Estimate]) -> bool:
+def _is_reference_worse(reference: Scores, candidate: Scores, figures: dict[limits.Limit, Estimate]) -> bool:
     if limits.DECODING in figures and limits.DECODING.is_broken_by(figures[limits.DECODING]):
         return False
     own_decoding = decoding_gap(reference)
     if own_decoding and limits.DECODING.is_broken_by(own_decoding):
+        return True
+    is_lost_far_back = limits.LONG_CONTEXT in figures and limits.LONG_CONTEXT.is_broken_by(figures[limits.LONG_CONTEXT])
+    if is_lost_far_back and candidate.recalled > 2 * reference.recalled + _RECALLED_BY_CHANCE:
         return True
     return _predicts_better(figures)
 

@@ -15,6 +15,9 @@ from vllm_fleet.results.measurement import Run
 from vllm_fleet.results.quality.generation import Scores
 from vllm_fleet.results.quality.server_form import ServerForm
 from vllm_fleet.results.run_times import started_at
+from vllm_fleet.upstream.flags import has_random_weights
+
+_MOST_FAULTS = 2 / 3  # Of its replies.
 
 State = Literal["reference", "passed", "failed", "undecided", "not compared"]
 
@@ -59,7 +62,7 @@ class QualityStates:
     def of_form(self, form: ServerForm) -> Quality:
         """The state of a server that had no check itself, from the checked one that is most like it.
 
-        A failure carries over to other hosts and flags, and a pass only to the same CPU with the same flags.
+        A failure carries over to other hosts and flags, and a pass only to the same CPU, build and settings.
         """
         latest: dict[ServerForm, Run] = {}
         for check in self.checks:
@@ -70,9 +73,9 @@ class QualityStates:
         # Of two that are equally near, nothing says that the failed one is this server.
         nearest = min(latest, key=lambda each: (each.distance(form), self._of_check(latest[each]).state == "failed"))
         found = self._of_check(latest[nearest])
-        if found.state == "failed" or (nearest.cpu, nearest.extras) == (form.cpu, form.extras):
+        if found.state == "failed" or nearest.vouches_for(form):
             return found
-        return replace(_UNCHECKED, why="it was checked only on another CPU or with other flags")
+        return replace(_UNCHECKED, why="it was checked only on another CPU or build, or with other settings")
 
     def _of_check(self, check: Run) -> Quality:
         if check not in self._states:
@@ -84,7 +87,7 @@ class QualityStates:
         gap = quality_gap(reference.scores, check.scores) if reference is not check else None
         if gap and gap.reasons:
             return Quality("failed", "; ".join(gap.reasons), check, reference, gap)
-        if broken := _broken_decoding(check):
+        if broken := _broken_by_itself(check):
             return Quality("failed", broken, check)
         if is_lossy(reference):
             return Quality("not compared", "no unquantised server of its family has had the check", check)
@@ -103,11 +106,17 @@ class QualityStates:
         others = self._families[check.family, check.kind]
         # Another revision of one model is another model.
         others = [each for each in others if each.model != check.model or _revision(each) == _revision(check)]
-        others = [each for each in others if each is check or not _broken_decoding(each)]
+        others = [each for each in others if each is check or not _broken_by_itself(each)]
 
         def fitness(each: Run) -> tuple[bool, ...]:
             is_apart = (each.study, each.occasion) != (check.study, check.occasion)
-            return is_lossy(each), bool(_broken_decoding(each)), each.workload != check.workload, is_apart, each.dropped
+            return (
+                is_lossy(each),
+                bool(_broken_by_itself(each)),
+                each.workload != check.workload,
+                is_apart,
+                each.dropped,
+            )
 
         best = min(map(fitness, others))
         candidates = sorted((each for each in others if fitness(each) == best), key=_preference)
@@ -127,6 +136,14 @@ def _revision(check: Run) -> str | None:
     return check.facts.get("model revision")
 
 
-def _broken_decoding(check: Run) -> str | None:
-    found = decoding_gap(check.scores) if isinstance(check.scores, Scores) else None
-    return limits.DECODING.against(found) if found and limits.DECODING.is_broken_by(found) else None
+def _broken_by_itself(check: Run) -> str | None:
+    """What is wrong with a text generator that takes no reference to see."""
+    scores = check.scores
+    if not isinstance(scores, Scores):
+        return None
+    if (found := decoding_gap(scores)) and limits.DECODING.is_broken_by(found):
+        return limits.DECODING.against(found)
+    is_garbled = len(scores.faults) > _MOST_FAULTS * len(scores.replies)
+    if is_garbled and not (check.form and has_random_weights(check.form.extras)):
+        return scores.describe_faults()
+    return None

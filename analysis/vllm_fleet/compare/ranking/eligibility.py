@@ -95,7 +95,7 @@ def _doubts(bars: QualityBars, series: Series, has_rivals: bool) -> list[Undecid
     hosts = (series.labels.host,)
     doubts = []
     if why := bars.doubt_about_score(series):
-        doubts.append(UndecidedReason(why, Remedy.SCORED_ROWS if bars.score(series) else Remedy.QUALITY_CHECK, hosts))
+        doubts.append(UndecidedReason(why, Remedy.SCORED_ROWS, hosts))
     if has_rivals and (why := bars.doubt_about_quality(series)):
         remedy = Remedy.OWN_JUDGEMENT if bars.quality(series).is_final else Remedy.QUALITY_CHECK
         doubts.append(UndecidedReason(why, remedy, hosts))

@@ -29,19 +29,23 @@ class QualityBars:
     def why_barred(self, series: Series) -> str | None:
         if self.quality(series).state == "failed":
             return FAILS_THE_CHECK
-        score = self.score(series)
-        if score and self.min_score is not None and score.right.value < self.min_score:
+        if self.min_score and self.is_below_the_score(series):
             return f"has fewer than {self.min_score * 100:g}% right replies"
         return None
+
+    def is_below_the_score(self, series: Series) -> bool:
+        score = self.score(series)
+        return bool(score and score.right.value < (self.min_score or 0))
 
     def doubt_about_score(self, series: Series) -> str | None:
         if not self.min_score:
             return None
         score = self.score(series)
+        name = f"{series.labels.model} on {series.labels.host}"
         if score is None:
-            return f"{series.name} has no score"
+            return f"{name} has no score"
         if score.right.low < self.min_score:
-            return f"its {score.rows} rows are too few to show that {series.name} gets {self.min_score * 100:g}% right"
+            return f"{score.rows} rows are too few to show that {name} gets {self.min_score * 100:g}% right"
         return None
 
     def doubt_about_quality(self, series: Series) -> str | None:

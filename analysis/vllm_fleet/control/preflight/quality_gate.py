@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 from vllm_fleet.compare.groups.pairs import REFERENCE_PRECISIONS
 from vllm_fleet.compare.quality.states import QualityStates
+from vllm_fleet.compare.ranking.quality_bars import score_under
 from vllm_fleet.contract.facts import HostFacts
 from vllm_fleet.control.remote import study_folder
-from vllm_fleet.plan.models import shape_of
+from vllm_fleet.plan.models import shape_in, shape_of
+from vllm_fleet.plan.sized_servers import layout_of
 from vllm_fleet.results.quality.server_form import ServerForm, lossy_and_extras
 from vllm_fleet.results.quality.stored_checks import checks_of_study
 from vllm_fleet.sizing.host import host_from_facts
@@ -35,7 +37,9 @@ class QualityGate:
         if found["error"] is not None or study.url:
             return Ruling()
         made = found["checkpoint"]["made"] if "checkpoint" in found else None
-        lossy, extras = lossy_and_extras(server.settings.concealed().as_recorded())
+        host = host_from_facts(self._facts)
+        dtype = layout_of(server, host, shape_in(study.builds[server.build], found)).dtype
+        lossy, extras = lossy_and_extras({**server.settings.concealed().as_recorded(), "dtype": dtype})
         form = ServerForm(
             model=study.models[server.model].id,
             revision=found["revision"],
@@ -44,8 +48,9 @@ class QualityGate:
             version=study.builds[server.build].version,
             lossy=lossy,
             extras=extras,
+            dtype=dtype,
             build=server.build,
-            cpu=host_from_facts(self._facts).cpu,
+            cpu=host.cpu,
             host=self._host,
         )
         quality = self._states.of_form(form)
@@ -55,6 +60,9 @@ class QualityGate:
             if study.quality is False:
                 return Ruling(warning=words)
             return Ruling(f"{words} Take another server or, to accept that loss, set fleet_quality to false.", words)
+        score = score_under(quality, None)
+        if score and score.right.value < (study.min_score or 0):
+            return Ruling(warning=f"{server.name} has {score.right.value:.1%} right replies, below fleet_min_score.")
         is_lossy = bool(lossy) or shape_of(found).precision not in REFERENCE_PRECISIONS
         if quality.state == "undecided":
             return Ruling(warning=f"The quality check of {server.name} is undecided: {quality.why}.")

@@ -12,7 +12,7 @@ from vllm_fleet.contract.failure import RunFailed
 from vllm_fleet.contract.invalid_run_reasons import Code
 from vllm_fleet.contract.quality_check import Continuation, Prediction, ScoredPassage
 from vllm_fleet.kinds.base import CheckedServer, ResultJson
-from vllm_fleet.kinds.quality.prompts import DECODED_TOKENS, Passage
+from vllm_fleet.kinds.quality.prompts import DECODED_TOKENS, Passage, recalled
 
 _LIKELIEST = 8
 _IMPOSSIBLE = -9999.0  # What vLLM writes for a probability of zero.
@@ -64,7 +64,13 @@ def _continue(server: CheckedServer, prompts: list[list[int]]) -> list[Continuat
         except (LookupError, TypeError, ValueError, AttributeError):
             raise RunFailed(Code.NO_LOGPROBS.reason(), _NO_LOGPROBS) from None
         continuations.append(
-            {"prompt": digest(prompt), "prompt_tokens": len(prompt), "tokens": tokens, "predictions": predictions}
+            {
+                "prompt": digest(prompt),
+                "prompt_tokens": len(prompt),
+                "tokens": tokens,
+                "predictions": predictions,
+                "recalled": recalled(prompt, tokens),
+            }
         )
     return continuations
 

@@ -98,6 +98,15 @@ class CheckPrompts:
         return prompt[0] + reply[0][:reply_tokens]
 
 
+def recalled(prompt: list[int], continuation: list[int]) -> int:
+    """How many tokens of the continuation follow the prompt's last words where those first occur in it."""
+    cue = prompt[-_CUE_TOKENS:]
+    for end in range(_CUE_TOKENS, len(prompt)):
+        if prompt[end - _CUE_TOKENS : end] == cue:
+            return shared_prefix(prompt[end : end + len(continuation)], continuation)
+    return 0
+
+
 def _without_middle(tokens: list[int], most: int) -> list[int]:
     if len(tokens) <= most:
         return tokens

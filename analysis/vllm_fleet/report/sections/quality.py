@@ -41,6 +41,13 @@ def quality_lines(findings: Findings) -> Iterator[Line]:
         if found := by_state.get(state):
             words = f"{first_few(map(_with_why, found), separator='; ')}."
             yield WarningLine(lead, words) if state in ("failed", "undecided") else (lead, words)
+    too_weak = []
+    for each in findings.groups:
+        if findings.model_choice and all(one.of_model is not each for one in findings.model_choice.candidates):
+            barred = filter(findings.bars.is_below_the_score, each.servers.excluded)
+            too_weak += [f"{each.group.title} on {series.name}" for series in barred]
+    if too_weak:
+        yield WarningLine("Below the least score under another workload", f"{first_few(too_weak, separator='; ')}.")
     faulty = []
     for check in (quality.check for quality in findings.qualities):
         if check and check.scores and check.scores.has_many_faults:

@@ -45,7 +45,7 @@ class Remedies:
         if remedy is Remedy.SLO:
             return "give an SLO, with the report's --slo or in fleet_slo"
         if remedy is Remedy.SCORED_ROWS:
-            return "give more rows an `expected`, and run the study again"
+            return "give more rows an `expected`, and run the study again for all its models"
         if remedy is Remedy.OWN_JUDGEMENT:
             return f"read {CHANGED_REPLIES}, or give your rows an `expected` and set fleet_min_score"
         if remedy is Remedy.QUALITY_CHECK:

@@ -139,7 +139,8 @@ def measured_host(host: HostRecord) -> MeasuredHost:
 def _form(record: Record, host: MeasuredHost) -> ServerForm:
     model = record["model"]
     made = model.get("quantized")
-    lossy, extras = lossy_and_extras(record["server"]["settings"])
+    settings = record["server"]["settings"]
+    lossy, extras = lossy_and_extras(settings)
     return ServerForm(
         model=model["id"],
         revision=model["revision"] or record["server"]["url"],
@@ -148,6 +149,7 @@ def _form(record: Record, host: MeasuredHost) -> ServerForm:
         version=record["build"]["version"],
         lossy=lossy,
         extras=extras,
+        dtype=settings["dtype"] if settings else None,
         build=record["build"]["name"],
         cpu=host.cpu,
         host=host.name,

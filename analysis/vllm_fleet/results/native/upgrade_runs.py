@@ -1,10 +1,8 @@
 """Recognises the runs of `check-upgrade` from their records alone."""
 
+from vllm_fleet.common.run_folders import BASELINE, CANDIDATE
 from vllm_fleet.results.measurement import Run
 
-# The builds' names in the check's study, the same on every host whatever version it has now.
-BASELINE = "current"
-CANDIDATE = "candidate"
 _SUFFIX = "to-"
 
 

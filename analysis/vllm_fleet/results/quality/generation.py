@@ -50,6 +50,7 @@ class Continuation(BaseModel):
     prompt_tokens: int
     tokens: list[int]
     predictions: _Predictions = Field(min_length=1)
+    recalled: int = 0
 
 
 class Reply(BaseModel):
@@ -85,6 +86,10 @@ class Scores(CheckResult):
     @cached_property
     def faults(self) -> list[str]:
         return [fault for reply in self.replies if (fault := reply.fault)]
+
+    @property
+    def recalled(self) -> int:
+        return sum(each.recalled for each in self.continuations)
 
     @property
     def has_many_faults(self) -> bool:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from vllm_fleet.common.local_model_revision import is_same_revision
+from vllm_fleet.common.run_folders import CANDIDATE
 from vllm_fleet.contract.run_record import ServerSettings
 from vllm_fleet.upstream.lossy_settings import lossy_settings
 
@@ -17,6 +18,7 @@ class ServerForm:
     lossy: tuple[str, ...]
     # These may differ between two servers that share a state.
     extras: tuple[str, ...]  # Its other flags and variables.
+    dtype: str | None
     build: str | None
     cpu: str | None
     host: str | None
@@ -31,7 +33,18 @@ class ServerForm:
         return (self.model, self.revision) == (other.model, other.revision)
 
     def distance(self, other: "ServerForm") -> tuple[bool, ...]:
-        return self.extras != other.extras, self.build != other.build, self.cpu != other.cpu, self.host != other.host
+        return (
+            self.extras != other.extras,
+            self.dtype != other.dtype,
+            self.build != other.build,
+            self.cpu != other.cpu,
+            self.host != other.host,
+        )
+
+    def vouches_for(self, other: "ServerForm") -> bool:
+        """Whether a pass of this one holds for the other too. An upgrade's candidate is served under another name."""
+        is_same_build = self.build in (other.build, CANDIDATE)
+        return is_same_build and (self.extras, self.dtype, self.cpu) == (other.extras, other.dtype, other.cpu)
 
 
 def lossy_and_extras(settings: ServerSettings | None) -> tuple[tuple[str, ...], tuple[str, ...]]:
