@@ -1,5 +1,6 @@
 ---
 # Written for this project, so no model has memorised it. Scores compare only on equal text: a change starts afresh.
+# yamllint disable rule:line-length
 passages:
   - >-
     The ferry leaves the north quay at ten past six, weather permitting, and reaches the island a little before eight.
