@@ -116,11 +116,15 @@ def test_a_study_that_the_release_still_runs_is_to_be_waited_for_or_cancelled(se
 @pytest.mark.host
 def test_run_resumes_on_another_port_and_neither_repeats_nor_changes_a_finished_run(seen):
     assert output_of(seen.run)["failures"] == {}
+    planned = planned_keys(seen.folder)
+    # The release's quality check did not cover decoding. It is kept, and today's takes its place in the plan.
+    old_check = seen.keys[3]
     for runs in (seen.folder / HOST_RUNS, seen.folder / COLLECTED / "runs"):
         assert files_in(runs).items() >= seen.finished.items()
-        assert [record["key"] for record in records_in(runs) if record["status"] in SOUND] == planned_keys(seen.folder)
-    assert planned_keys(seen.folder)[:5] == seen.keys[:5]
-    assert len(planned_keys(seen.folder)) == len(seen.keys)
+        sound = [record["key"] for record in records_in(runs) if record["status"] in SOUND]
+        assert sound == [*planned[:3], old_check, *planned[3:]]
+    assert (planned[:3], planned[4]) == (seen.keys[:3], seen.keys[4])
+    assert len(planned) == len(seen.keys)
 
 
 @pytest.mark.host

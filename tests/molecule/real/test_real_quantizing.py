@@ -9,7 +9,7 @@ import pytest
 from tests.molecule.stored import ROOT, assert_each_planned_run_is_sound_once, runs_in
 
 SMOL = {"id": "HuggingFaceTB/SmolLM2-135M-Instruct"}
-CAPITALS = {"France": "Paris", "Italy": "Rome", "Japan": "Tokyo", "Spain": "Madrid", "Zebedee's land": "Nowhere"}
+CAPITALS = {"France": "Paris", "Italy": "Rome", "Japan": "Tokyo", "Spain": "Madrid", "Quillon's land": "Nowhere"}
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +48,9 @@ def test_the_check_holds_it_against_its_source_and_scores_both(lab, study):
     # Without these instructions, the sums of 8-bit products may saturate, and then the check is right to fail it.
     if {"avx512_vnni", "i8mm"} & set(report["hosts"][0]["features"]):
         assert quality["smol8"]["state"] == "passed", gap
-    assert not [path for path in study.glob("report.*") if b"Zebedee" in path.read_bytes()]
+    assert not [path for path in study.glob("report.*") if b"Quillon" in path.read_bytes()]
+    holders = lab["real"].run("grep", "-rl", "Quillon", f"{ROOT}/files", f"{ROOT}/subsets").split()
+    assert {lab["real"].path(name).stat().st_mode & 0o007 for name in holders} == {0}
 
 
 @pytest.mark.slow

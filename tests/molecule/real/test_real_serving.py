@@ -33,7 +33,8 @@ def url(lab, retrieval, with_tools, log_workload):
 
 
 def test_the_official_client_gets_the_logs_requests_answered_with_the_key(lab, url, conversations):
-    (python,) = lab["real"].run("sh", "-c", f"ls {ROOT}/builds/*/venv/bin/python").split()
+    (vllm,) = lab["real"].run("sh", "-c", f"ls {ROOT}/builds/*/venv/bin/vllm").split()
+    python = vllm.removesuffix("vllm") + "python"
     said = lab["real"].run(python, "-c", OFFICIAL_CLIENT, url, input=json.dumps([KEY, conversations]))
     (pieces, _), (_, called), (_, formatted), _ = map(json.loads, said.splitlines())
     assert sum(map(bool, pieces)) > 2

@@ -107,7 +107,8 @@ def test_a_folder_that_was_marked_whole_too_soon_is_completed_from_its_commit(pu
     hub_url = Hub(None).endpoint
     if is_closed:
         study = local_host.study(cache_dir=str(local_host.folder / "cache"), hub_url=hub_url)
-        work = {"plan": {"builds": {}, "downloads": {}, "models": {}}, "missing": {"models": [download]}}
+        missing = {"models": [download], "quantizer": None}
+        work = {"plan": {"builds": {}, "downloads": {}, "models": {}}, "missing": missing}
         relay(study, work, [download["path"]], warn=pytest.fail)
     else:
         local_host.provision(hub_url=hub_url)

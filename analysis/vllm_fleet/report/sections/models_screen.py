@@ -16,9 +16,7 @@ from vllm_fleet.report.sections.ranking_screen import cost_and_speed, lead_and_a
 from vllm_fleet.report.sections.screen import REASONS_SHOWN, FirstScreen
 from vllm_fleet.report.text.formatting import first_few
 from vllm_fleet.report.text.quality import answer_lines
-from vllm_fleet.report.text.rankings import (
-    why_undecided,
-)
+from vllm_fleet.report.text.rankings import why_undecided
 from vllm_fleet.report.text.servers import server_words
 
 
