@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from jinja2 import TemplateError
 from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
+from vllm_fleet.common.pick_from_requests import without_middle
 from vllm_fleet.contract.checkpoints import CALIBRATION_TOKENS, SEQUENCE_TOKENS, CheckpointOrder
 from vllm_fleet.contract.quality_check import Conversation
 
 _OWN_SHARE = 0.75  # Some general text stays, so that requests unlike the log's are not served far worse.
 _MOST_OWN_SEQUENCES = 16
-_OPENING_TOKENS = 4  # Models put their largest activations on these.
 
 
 def calibration_sequences(order: CheckpointOrder, conversations: list[Conversation]) -> tuple[list[list[int]], int]:
@@ -55,6 +55,4 @@ def _tokenized(tokenizer: PreTrainedTokenizerBase, conversations: list[Conversat
                 continue
             tokens = tokenizer.encode(text, add_special_tokens=False)
         tokens += tokenizer.encode(conversation.get("reply", ""), add_special_tokens=False)[: SEQUENCE_TOKENS * 3 // 4]
-        if len(tokens) > SEQUENCE_TOKENS:
-            tokens = tokens[:_OPENING_TOKENS] + tokens[_OPENING_TOKENS - SEQUENCE_TOKENS :]
-        yield tokens
+        yield without_middle(tokens, SEQUENCE_TOKENS)

@@ -7,7 +7,7 @@ from statistics import stdev
 
 from vllm_fleet.compare.confidence_intervals import Ratio, paired_ratio, ratio
 from vllm_fleet.compare.groups.turns import start_differences, turn_differences
-from vllm_fleet.compare.quality.between import quality_gap
+from vllm_fleet.compare.quality.compare_checks import quality_gap
 from vllm_fleet.search.rounds import Round
 from vllm_fleet.search.score import Score, score_of
 from vllm_fleet.study.slo import Slo

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 from vllm_fleet.cli.app import app
-from vllm_fleet.compare.quality.between import quality_gap
+from vllm_fleet.compare.quality.compare_checks import quality_gap
 from vllm_fleet.results.load import load_results
 from vllm_fleet.results.quality.retrieval import Embeddings, Relevance
 

@@ -14,7 +14,7 @@ from vllm_fleet.compare.groups.label_repeats import DEFAULT_VARIANT
 from vllm_fleet.compare.groups.same_workload import describe_changes
 from vllm_fleet.compare.groups.series import Group, Series
 from vllm_fleet.compare.groups.turns import margin_between, ratio_over, took_turns
-from vllm_fleet.compare.quality.between import quality_gap
+from vllm_fleet.compare.quality.compare_checks import quality_gap
 from vllm_fleet.compare.quality.gap import QualityGap
 from vllm_fleet.contract.metrics import OUTPUT_TOKENS, Metric
 from vllm_fleet.results.measurement import Load, Run

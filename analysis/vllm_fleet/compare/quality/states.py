@@ -8,7 +8,7 @@ from vllm_fleet.common.group_by import group_by
 from vllm_fleet.compare.groups.label_repeats import DEFAULT_VARIANT
 from vllm_fleet.compare.groups.pairs import REFERENCE_PRECISIONS, build_order
 from vllm_fleet.compare.quality import limits
-from vllm_fleet.compare.quality.between import quality_gap
+from vllm_fleet.compare.quality.compare_checks import quality_gap
 from vllm_fleet.compare.quality.gap import QualityGap
 from vllm_fleet.compare.quality.generation import OLD_CHECK, decoding_gap
 from vllm_fleet.results.measurement import Run
@@ -96,9 +96,10 @@ class QualityStates:
         if not gap:
             why = "it read other tokens than the reference, as its tokenizer or its requests differ"
             return Quality("not compared", why, check, reference)
+        if OLD_CHECK in gap.doubts:
+            return Quality("not compared", OLD_CHECK, check, reference, gap)
         if gap.doubts:
-            state: State = "not compared" if OLD_CHECK in gap.gaps else "undecided"
-            return Quality(state, OLD_CHECK if OLD_CHECK in gap.gaps else "; ".join(gap.doubts), check, reference, gap)
+            return Quality("undecided", "; ".join(gap.doubts), check, reference, gap)
         return Quality("passed", "", check, reference, gap)
 
     def _reference_for(self, check: Run) -> Run:

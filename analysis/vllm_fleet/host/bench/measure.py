@@ -26,7 +26,6 @@ from vllm_fleet.contract.run_evidence import Evidence
 from vllm_fleet.contract.run_record import OpenRecord, Record
 from vllm_fleet.contract.starts import step_of, team_of
 from vllm_fleet.host.acceptance.send_examples import Examiner
-from vllm_fleet.host.bench.checked_server import WatchedServer
 from vllm_fleet.host.bench.client import Client
 from vllm_fleet.host.bench.hang_watch import HangWatch
 from vllm_fleet.host.bench.hardware_ceilings import Ceilings
@@ -35,6 +34,7 @@ from vllm_fleet.host.bench.offline_batch import run_offline_batch
 from vllm_fleet.host.bench.run_traffic import RunTraffic
 from vllm_fleet.host.bench.sent_requests import chat_prompt_tokens, sent_requests
 from vllm_fleet.host.bench.servers_up import ServersUp
+from vllm_fleet.host.bench.watched_server import WatchedServer
 from vllm_fleet.host.evidence import conditions, snapshots, window
 from vllm_fleet.host.evidence.hardware_utilization import add_shares
 from vllm_fleet.host.evidence.validity import explained_cache_hits, seconds_disturbed

@@ -5,12 +5,12 @@ from __future__ import annotations
 import json
 import subprocess
 import tempfile
-from itertools import zip_longest
 from pathlib import Path
 
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.common.files import read_json
 from vllm_fleet.common.hostpaths import SYSTEM_PATH
+from vllm_fleet.common.pick_from_requests import in_turn
 from vllm_fleet.common.progress import reporting_progress
 from vllm_fleet.contract.checkpoints import STAGE_PREFIX, Calibration, CheckpointOrder, QuantizerJob
 from vllm_fleet.contract.quality_check import Conversation
@@ -67,8 +67,4 @@ def run_quantizer(setup: Setup, order: CheckpointOrder, calibration: Calibration
 
 
 def _conversations(order: CheckpointOrder) -> list[Conversation]:
-    """Those of all the model's logs, in turn."""
-    conversations: list[Conversation] = []
-    for of_each_log in zip_longest(*(read_json(Path(path))["for_calibration"] for path in order["text_files"])):
-        conversations += filter(None, of_each_log)
-    return conversations
+    return in_turn(read_json(Path(path))["for_calibration"] for path in order["text_files"])

@@ -12,6 +12,7 @@ from vllm_fleet.contract.failure import RunFailed
 from vllm_fleet.contract.invalid_run_reasons import Code
 from vllm_fleet.contract.quality_check import Continuation, Prediction, ScoredPassage
 from vllm_fleet.kinds.base import CheckedServer, ResultJson
+from vllm_fleet.kinds.quality.answers import answers_to
 from vllm_fleet.kinds.quality.prompts import DECODED_TOKENS, Passage, recalled
 
 _LIKELIEST = 8
@@ -77,12 +78,7 @@ def _continue(server: CheckedServer, prompts: list[list[int]]) -> list[Continuat
 
 def _complete(server: CheckedServer, prompts: list[list[int]], keys: dict[str, object]) -> list[ResultJson]:
     bodies = [{"prompt": prompt, "temperature": 0, **keys} for prompt in prompts]
-    choices = []
-    for body, (status, text) in zip(bodies, server.post_all(bodies)):
-        if status != 200:
-            raise server.failure(body, status, text)
-        choices.append(json.loads(text)["choices"][0])
-    return choices
+    return [json.loads(answer)["choices"][0] for answer in answers_to(server, bodies)]
 
 
 def _logprobs_in(positions: Sequence[ResultJson]) -> list[dict[str, float | None]]:

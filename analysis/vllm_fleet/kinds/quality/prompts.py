@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain, cycle, islice, zip_longest
+from itertools import chain, cycle, islice
 
+from vllm_fleet.common.pick_from_requests import in_turn, without_middle
 from vllm_fleet.common.shared_prefix import shared_prefix
 from vllm_fleet.common.untrusted_values import count, json_object
 from vllm_fleet.contract.quality_check import CheckText, Conversation, OwnTexts
@@ -15,7 +15,6 @@ from vllm_fleet.upstream.requests import Body
 DECODED_TOKENS = 24
 # vLLM holds every token's logits while it scores a prompt, and sizing allows for no more than this.
 _PASSAGE_TOKENS = 360
-_OPENING_TOKENS = 4  # A model needs its first tokens, so a long request loses its middle.
 _ENOUGH_TOKENS = 6000
 _ENOUGH_PASSAGES = 20
 _MOST_OWN_PASSAGES = 32
@@ -60,9 +59,9 @@ class CheckPrompts:
         """The ends of the user's requests with their logged replies, and then our own text until there is enough."""
         most = min(_PASSAGE_TOKENS, self._room)
         passages: list[Passage] = []
-        for conversation in islice(self._conversations(), _MOST_OWN_PASSAGES):
+        for conversation in in_turn(own["conversations"] for own in self._own)[:_MOST_OWN_PASSAGES]:
             if not _is_enough(passages) and (tokens := self._tokens_of(conversation, reply_tokens=most // 2)):
-                _add(passages, _without_middle(tokens, most), is_own=True)
+                _add(passages, without_middle(tokens, most), is_own=True)
         for tokens in self._ours:
             if not _is_enough(passages):
                 _add(passages, tokens[:most], is_own=False)
@@ -74,7 +73,7 @@ class CheckPrompts:
         for own in self._own:
             for conversation in own["longest"]:
                 if tokens := self._tokens_of(conversation, reply_tokens=0):
-                    prompts.append(_without_middle(tokens, self._room))
+                    prompts.append(without_middle(tokens, self._room))
         length = min(max(self._planned_context, _PASSAGE_TOKENS, *map(len, prompts)), self._room)
         first, *others = self._ours
         body = list(islice(cycle(chain(first, *(tokens[1:] for tokens in others))), length - _CUE_TOKENS))
@@ -83,11 +82,6 @@ class CheckPrompts:
             cue = 1 + number * len(body) // (2 * _COPY_PROMPTS)
             copying.append(body + body[cue : cue + _CUE_TOKENS])
         return copying + prompts
-
-    def _conversations(self) -> Iterator[Conversation]:
-        """Those of all logs, in turn."""
-        for each_logs in zip_longest(*(own["conversations"] for own in self._own)):
-            yield from filter(None, each_logs)
 
     def _tokens_of(self, conversation: Conversation, reply_tokens: int) -> list[int] | None:
         prompt = tokenize(self._server, conversation)
@@ -105,12 +99,6 @@ def recalled(prompt: list[int], continuation: list[int]) -> int:
         if prompt[end - _CUE_TOKENS : end] == cue:
             return shared_prefix(prompt[end : end + len(continuation)], continuation)
     return 0
-
-
-def _without_middle(tokens: list[int], most: int) -> list[int]:
-    if len(tokens) <= most:
-        return tokens
-    return tokens[:_OPENING_TOKENS] + tokens[_OPENING_TOKENS - most :]
 
 
 def _is_enough(passages: list[Passage]) -> bool:

@@ -9,6 +9,7 @@ from vllm_fleet.contract.model_tasks import ModelTask
 from vllm_fleet.contract.quality_check import CheckText, OwnTexts, Search
 from vllm_fleet.kinds.base import CheckedServer, CheckKind, ResultJson
 from vllm_fleet.kinds.pooling import EMBED, RERANK
+from vllm_fleet.kinds.quality.answers import answers_to
 from vllm_fleet.upstream.requests import Body
 
 _TEXTS_A_REQUEST = 8
@@ -62,13 +63,7 @@ def _relevance(server: CheckedServer, searches: list[Search]) -> list[list[float
 
 def _answers(server: CheckedServer, bodies: Sequence[Body]) -> list[str]:
     """A text that is too long is cut, as in a run."""
-    cut = [{**body, "truncate_prompt_tokens": -1} for body in bodies]
-    answers = []
-    for body, (status, text) in zip(cut, server.post_all(cut)):
-        if status != 200:
-            raise server.failure(body, status, text)
-        answers.append(text)
-    return answers
+    return answers_to(server, [{**body, "truncate_prompt_tokens": -1} for body in bodies])
 
 
 EMBEDDING_CHECK = EmbeddingCheck()

@@ -15,7 +15,6 @@ from vllm_fleet.report.page import Block, Cell, Heading, Line, Paragraph, Row, T
 from vllm_fleet.report.text.formatting import first_few, number, plural
 from vllm_fleet.report.text.quality import NO_QUALITY, checked_name, gap_words, score_words
 from vllm_fleet.results.find_files import CHANGED_REPLIES
-from vllm_fleet.results.measurement import Run
 
 # The key in report.json, and the column's heading.
 _FIGURES: dict[Limit, tuple[str, str]] = {
@@ -82,10 +81,6 @@ def quality_section(findings: Findings) -> Iterator[Block]:
         yield Paragraph(f"{name} {_recipe_words(checkpoint)}")
 
 
-def gap_cells(gap: QualityGap) -> Row:
-    return {_FIGURES[limit][1]: Cell(limit.figure(found), found.value) for limit, found in gap.figures.items()}
-
-
 def gap_json(gap: QualityGap) -> dict[str, object]:
     """It holds no reply."""
     changes = gap.changes
@@ -126,13 +121,14 @@ def _with_why(quality: Quality) -> str:
 
 
 def _row(quality: Quality, findings: Findings) -> Row:
-    check: Run | None = quality.check
+    check = quality.check
     assert check and check.scores
     row: Row = {"Server": checked_name(check), "State": quality.state}
     if score := score_under(quality, None):
         row["Right replies"] = Cell(f"{score_words(score)} of {score.rows}", score.right.value)
     if gap := quality.gap:
-        row |= gap_cells(gap)
+        for limit, found in gap.figures.items():
+            row[_FIGURES[limit][1]] = Cell(limit.figure(found), found.value)
         row |= {"Tokens": number(gap.tokens), "Yours": number(gap.own_tokens or None)}
         row["Longest prompt"] = number(gap.context_tokens)
         row["Your requests"] = str(gap.changes) if gap.changes.pairs else None
