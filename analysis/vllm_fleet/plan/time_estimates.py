@@ -78,8 +78,9 @@ class TimeEstimates:
         settings = fitted.server.settings
         interval = flags.flag_value(settings.extra_args, flags.STREAM_INTERVAL)
         is_offline = demand_of(fitted.server.workloads).offline_batch > 0
+        model = shape_of(fitted.found)
         shape: ServerShape = {
-            "asked": self._placement(fitted).rates_asked,
+            "asked": self._placement(fitted).rates_asked(model.precision),
             "token": None,
             "why_no_token": None,
             "copies": layout.data_parallel_size,
@@ -89,7 +90,6 @@ class TimeEstimates:
         }
         if any(flags.find_flag(settings.extra_args, flag) for flag in (flags.QUANTIZATION, flags.HF_OVERRIDES)):
             return {**shape, "why_no_token": "its flags make another model of the checkpoint"}
-        model = shape_of(fitted.found)
         try:
             return {**shape, "token": token_cost(model, layout.dtype, uses_fp8_cache(model, settings))}
         except UnknownShapeError as unknown:

@@ -19,12 +19,15 @@ class Placement:
     layout: Layout
     host_gb_s: float | None = None  # The read bandwidth of all its cores at once, if that is known.
 
-    @property
-    def rates_asked(self) -> RatesAsked:
+    def rates_asked(self, precision: str) -> RatesAsked:
         dtype = self.layout.dtype
         has_fp16 = self.host.architecture == "aarch64" or not self.host.flags.isdisjoint({"avx512_fp16", "amx_fp16"})
         is_native = {"bfloat16": self.host.has_bf16, "float16": has_fp16}.get(dtype)
-        return {"cpus": self.layout.worker_cpus, "dtypes": ["float32", dtype] if is_native else ["float32"]}
+        dtypes = ["float32", dtype] if is_native else ["float32"]
+        # Elsewhere torch has no fast product of integers to measure with.
+        if precision.endswith("a8") and "avx512_vnni" in self.host.flags:
+            dtypes.append("int8")
+        return {"cpus": self.layout.worker_cpus, "dtypes": dtypes}
 
     @property
     def copy(self) -> CopyHardware:

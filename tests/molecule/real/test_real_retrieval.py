@@ -67,5 +67,6 @@ def test_the_service_account_measures_a_ceiling_that_no_real_server_exceeds(retr
     records = [json.loads(path.read_text()) for path in retrieval.glob("*/runs/*/record.json")]
     ceilings = [record["ceiling"] for record in records if record["status"] != "invalid"]
     assert [ceiling["why_unknown"] for ceiling in ceilings] == [None] * 3
-    assert all(0 < ceiling["prompts"]["share"] < 1.5 for ceiling in ceilings)
-    assert [0 < ceiling["decoding"]["share"] < 1.5 for ceiling in ceilings if "decoding" in ceiling] == [True]
+    shares = [ceiling[phase]["share"] for ceiling in ceilings for phase in ("prompts", "decoding") if phase in ceiling]
+    assert len(shares) == 4
+    assert 0 < min(shares) <= max(shares) < 1.5, (shares, ceilings[0]["rates"])

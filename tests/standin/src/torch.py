@@ -7,7 +7,8 @@ from types import SimpleNamespace
 
 __version__ = "2.13.0+cpu"
 ops = SimpleNamespace(_C=SimpleNamespace())
-float32 = float16 = bfloat16 = None
+backends = SimpleNamespace(mkldnn=SimpleNamespace(is_available=lambda: False))
+float32 = float16 = bfloat16 = int8 = None
 
 
 class CppCompileError(Exception):
@@ -29,12 +30,21 @@ def set_num_threads(count):
         raise RuntimeError("the stand-in has no hardware")
 
 
-def mv(shape, vector):
+def sum(shape):
     _compute_for(4 * math.prod(shape) / float(os.environ["STANDIN_READ_GB_S"]) / 1e9)
+
+
+def mv(shape, vector):
+    """At half the speed of the memory, as on AMD."""
+    sum(shape)
+    sum(shape)
 
 
 def mm(shape, other):
     _compute_for(2 * shape[0] ** 3 / float(os.environ.get("STANDIN_MATRIX_GFLOP_S", "100")) / 1e9)
+
+
+_int_mm = mm
 
 
 def _compute_for(seconds):

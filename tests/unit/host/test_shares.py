@@ -10,7 +10,7 @@ from vllm_fleet.kinds.base import ExpectedWork
 # A step reads 1 GB in 100 ms, and a token's 2 GFLOP take 20 ms.
 TOKEN = {"dense_bytes": 10**9, "expert_bytes": 0, "expert_share": 0, "state_bytes": 0, "flops": 2 * 10**9}
 TOKEN |= {"output_flops": 0, "attention": [], "layers": 1, "hidden_size": 1, "is_quantized": False}
-RATES = {"read_gb_s": 10, "matrix_gflop_s": 100, "cache_bytes": 0, "disturbed": False}
+RATES = {"read_gb_s": 10, "matrix_gflop_s": 100, "matrix_dtype": "bfloat16", "cache_bytes": 0, "disturbed": False}
 
 
 def record_of(concurrency=1, kind="serve", shape="concurrency", hits=0, rates=None, token=None, **server):
@@ -111,6 +111,11 @@ def test_speculation_and_the_cpus_caches_explain_fast_decoding(explanation):
 @pytest.mark.parametrize("explanation", [{"hits": 190}, {"token": {"is_quantized": True}}])
 def test_the_prefix_cache_and_integer_kernels_explain_fast_prompts(explanation):
     assert doubts(record_of(rates={"read_gb_s": 1000}, **explanation), result_of(first=0.1, step=0.02)) == []
+
+
+def test_integer_kernels_explain_nothing_if_the_ceiling_is_theirs():
+    record = record_of(rates={"read_gb_s": 1000, "matrix_dtype": "int8"}, token={"is_quantized": True})
+    assert doubts(record, result_of(first=0.1, step=0.02))
 
 
 def test_a_cache_that_cores_share_counts_once(tmp_path):

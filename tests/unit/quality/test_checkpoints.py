@@ -92,6 +92,15 @@ def test_it_joins_its_sources_family_and_is_sized_and_timed_before_it_exists(loc
     assert "min to quantize tiny8" in " ".join(assessment["budget"]["estimate_notes"])
 
 
+def test_its_ceiling_is_measured_in_integers_where_torch_can(local_host):
+    def dtypes(facts):
+        shapes = with_both(local_host).assess(facts, dtype="float32")["plan"]["shapes"]
+        return [shapes[name]["asked"]["dtypes"] for name in ("tiny", "tiny8")]
+
+    assert dtypes(X86) == [["float32"], ["float32", "int8"]]
+    assert dtypes(X86 | {"cpu_flags": ["avx2", "avx_vnni"]}) == [["float32"], ["float32"]]
+
+
 @pytest.mark.parametrize(
     ("config", "facts", "words"),
     [

@@ -16,7 +16,7 @@ from vllm_fleet.speed.token_work import prompt_flops, step_bytes, step_flops, we
 _FAR_ABOVE = 1.5
 _FAR_ABOVE_A_ROUGH_ONE = 3
 _TUNED_KERNELS = 2  # vLLM's own may multiply this much faster than torch's,
-_INTEGER_KERNELS = 4  # and those for quantised weights this much faster again.
+_INTEGER_KERNELS = 4  # and those for quantised weights this much faster than its floats.
 
 _Interval = tuple[float, float]
 
@@ -97,7 +97,9 @@ def beyond_ceiling(record: OpenRecord, figures: Figures) -> Iterator[Reason]:
     rates = work.rates
     read_bytes = max(weights_read(work.token, 1) - rates["cache_bytes"], 0)
     token_seconds = read_bytes / rates["read_gb_s"] / 1e9 / (1 + record["ceiling"]["server"]["draft_tokens"])
-    gflop_s = rates["matrix_gflop_s"] * _TUNED_KERNELS * (_INTEGER_KERNELS if work.token["is_quantized"] else 1)
+    gflop_s = rates["matrix_gflop_s"] * _TUNED_KERNELS
+    if work.token["is_quantized"] and rates["matrix_dtype"] != "int8":
+        gflop_s *= _INTEGER_KERNELS
     multiplying = (work.computed_tokens + work.later_tokens) * work.token["flops"] / gflop_s / 1e9
     least_seconds = max(work.later_tokens / _in_flight(record) * token_seconds, multiplying)
     times = least_seconds / figures[metrics.DURATION]

@@ -9,6 +9,7 @@ import multiprocessing
 import os
 import sys
 import time
+import timeit
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -22,6 +23,7 @@ _MIB = 2**20
 _READ = "read"
 _WIDTH = 1024
 _WINDOW_SECONDS = 0.15
+_TRIALS = 3  # Of each operation. The first also chooses its kernel.
 _QUIET_WINDOWS = 2
 _PATIENCE_SECONDS = 3
 _QUIET_SHARE = 0.85  # Of the cores' time, that the probe must have had.
@@ -29,6 +31,8 @@ _BEYOND_THE_CACHES = 8  # Times their size is read, so that next to nothing come
 _LEAST_BYTES = 256 * _MIB
 _LEAST_BYTES_A_CORE = 32 * _MIB
 _UNKNOWN_CACHES = 512 * _MIB
+
+_Operation = Callable[[], object]
 
 
 @dataclass(frozen=True)
@@ -122,18 +126,31 @@ def _work(parent: Connection, cpu: int, read_bytes: int, dtypes: list[str]) -> N
         parent.send(_Window(done / cpu_seconds, cpu_seconds / (time.monotonic() - began)))
 
 
-def _jobs(read_bytes: int, dtypes: list[str]) -> dict[str, tuple[Callable[[], object], int]]:
-    """Each operation, with the bytes that it reads or the operations that it does."""
+def _jobs(read_bytes: int, dtypes: list[str]) -> dict[str, tuple[_Operation, int]]:
+    """Each operation, with the bytes that it reads or the operations that it does.
+
+    torch gives float32 products to MKL, which on AMD has half the speed of vLLM's kernels. So each has a rival.
+    """
     import torch
 
     torch.set_num_threads(1)
     rows = read_bytes // (4 * _WIDTH)
     weights = torch.ones((rows, _WIDTH), dtype=torch.float32)
     vector = torch.ones((_WIDTH,), dtype=torch.float32)
-    jobs: dict[str, tuple[Callable[[], object], int]] = {_READ: (partial(torch.mv, weights, vector), rows * _WIDTH * 4)}
+    readers: list[_Operation] = [partial(torch.mv, weights, vector), partial(torch.sum, weights)]
+    jobs = {_READ: (_fastest(readers), rows * _WIDTH * 4)}
     for dtype in dtypes:
         square = torch.ones((_WIDTH, _WIDTH), dtype=getattr(torch, dtype))
-        jobs[dtype] = (partial(torch.mm, square, square), 2 * _WIDTH**3)
-    for operation, _ in jobs.values():
-        operation()  # The first chooses a kernel.
+        products: list[_Operation] = [partial(torch._int_mm if dtype == "int8" else torch.mm, square, square)]
+        if dtype == "float32" and torch.backends.mkldnn.is_available():
+            for_onednn = square.to_mkldnn()
+            products.append(partial(torch.nn.functional.linear, for_onednn, for_onednn))
+        jobs[dtype] = (_fastest(products), 2 * _WIDTH**3)
     return jobs
+
+
+def _fastest(operations: list[_Operation]) -> _Operation:
+    def least_seconds(operation: _Operation) -> float:
+        return min(timeit.repeat(operation, timer=time.process_time, repeat=_TRIALS, number=1))
+
+    return min(operations, key=least_seconds)
