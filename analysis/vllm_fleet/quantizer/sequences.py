@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from jinja2 import TemplateError
 from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
 from vllm_fleet.common.pick_from_requests import without_middle
@@ -39,20 +38,25 @@ def _count(sequences: list[list[int]]) -> int:
 
 
 def _tokenized(tokenizer: PreTrainedTokenizerBase, conversations: list[Conversation]) -> Iterator[list[int]]:
+    """Leaves out what the template or the tokenizer refuses."""
     for conversation in conversations:
-        if "prompt" in conversation:
-            tokens = tokenizer.encode(conversation["prompt"])
-        else:
-            try:
-                text = tokenizer.apply_chat_template(
-                    conversation["messages"],
-                    tools=conversation.get("tools"),
-                    add_generation_prompt=True,
-                    tokenize=False,
-                    **conversation.get("chat_template_kwargs", {}),
-                )
-            except (TemplateError, TypeError, ValueError):  # The model has no template, or one that refuses this.
-                continue
-            tokens = tokenizer.encode(text, add_special_tokens=False)
-        tokens += tokenizer.encode(conversation.get("reply", ""), add_special_tokens=False)[: SEQUENCE_TOKENS * 3 // 4]
-        yield without_middle(tokens, SEQUENCE_TOKENS)
+        try:
+            tokens = _prompt_tokens(tokenizer, conversation)
+            reply = tokenizer.encode(conversation.get("reply", ""), add_special_tokens=False)
+        except Exception:  # A template can raise anything, and the message may quote the user's text.
+            continue
+        if tokens:
+            yield without_middle(tokens + reply[: SEQUENCE_TOKENS * 3 // 4], SEQUENCE_TOKENS)
+
+
+def _prompt_tokens(tokenizer: PreTrainedTokenizerBase, conversation: Conversation) -> list[int]:
+    if "prompt" in conversation:
+        return list(tokenizer.encode(conversation["prompt"]))
+    text = tokenizer.apply_chat_template(
+        conversation["messages"],
+        tools=conversation.get("tools"),
+        add_generation_prompt=True,
+        tokenize=False,
+        **conversation.get("chat_template_kwargs", {}),
+    )
+    return list(tokenizer.encode(text, add_special_tokens=False))

@@ -28,6 +28,9 @@ ARCHITECTURES = {
     "qwen3_moe": (EXPERTS | {"num_experts": 4, "moe_intermediate_size": 32}, {"input_layernorm"}),
 }
 TEXT = "The quick brown fox jumps over the lazy dog, and then runs home to count to 1234567890. " * 4
+# No text, half of an emoji, and a template whose error quotes the request.
+UNUSABLE = [{"prompt": ""}, {"prompt": "cut \ud83d"}, {"messages": [{"role": "user", "content": "{private}"}]}]
+UNUSABLE[-1]["chat_template_kwargs"] = {"chat_template": "{{ messages[0].content.format() }}"}
 
 
 def write_source(name, folder):
@@ -67,7 +70,8 @@ def check(name, work):
     order = {"scheme": "w8a8", "path": str(work / "made"), "source": str(source), "passages": [TEXT] * 2}
     order |= {"weight_files": ["model.safetensors"], "other_files": ["config.json"]}
     (work / "made").mkdir()
-    calibration = calibrate(order, [], lambda _: None)
+    calibration = calibrate(order, UNUSABLE, lambda _: None)
+    assert calibration["recipe"]["own_tokens"] == 0
     sources = {kind_of(each["source"]) for each in calibration["smoothings"]}
     assert sources and sources <= ARCHITECTURES[name][1], (name, sources)
     write_checkpoint(order, calibration, lambda _: None)
