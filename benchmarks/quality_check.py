@@ -22,7 +22,11 @@ CASES: dict[str, tuple[dict[str, str], dict[str, Any], tuple[int, ...]]] = {
     "reranker": (RERANKER, TEXTS | {"kind": "rerank"}, (8, 5, 4, 3)),
 }
 MUST_PASS = {"float32", "8-bit", "w8a8"}
-MUST_FAIL = {"generator": {"4-bit", "decoding", "beyond-128", "beyond-1024"}, "embedder": {"3-bit"}, "reranker": set()}
+MUST_FAIL = {
+    "generator": {"4-bit", "decoding", "beyond-128", "beyond-1024"},
+    "embedder": {"4-bit", "3-bit"},
+    "reranker": {"3-bit"},
+}
 COMMON: dict[str, Any] = {"enforce_eager": True, "restart": "repeat", "kv_cache_gib": 1, "quality": True}
 STARTS = 20
 

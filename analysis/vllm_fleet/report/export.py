@@ -25,11 +25,11 @@ from vllm_fleet.contract.formats import FORMAT_VERSION, REPORT_FORMAT
 from vllm_fleet.counting.host_count import HostCount
 from vllm_fleet.kinds import DEFAULT_KIND
 from vllm_fleet.kinds.base import WorkloadKind
+from vllm_fleet.report.export_quality import gap_json, quality_json
 from vllm_fleet.report.findings import Findings
 from vllm_fleet.report.group_findings import GroupFindings
 from vllm_fleet.report.sections.comparisons import compared_metrics, ranges
 from vllm_fleet.report.sections.model_choice import candidate_json
-from vllm_fleet.report.sections.quality import gap_json, quality_json
 from vllm_fleet.report.sections.verdict import verdict_json
 from vllm_fleet.report.text.requests import length_spreads, profile_of, row_counts
 from vllm_fleet.results.measurement import Load

@@ -158,18 +158,23 @@ class Findings:
         families = {each.group.family for each in models}
         if len(families) < 2 and self.options.min_score is None:
             return None
+        absent = self._absent_models(first.workload.name, families)
+        return choose_model(models, absent, has_min_score=self.options.min_score is not None)
+
+    def _absent_models(self, workload: str | None, measured: set[str]) -> list[UndecidedReason]:
+        """A reason for each model that was to have this workload, and whose family has no sound run."""
         absent = []
         for lacking in self._absent:
-            is_rival = lacking.model and self._families.get(lacking.model) not in families
-            if is_rival and not lacking.cannot_work and lacking.workload in (None, first.workload.name):
+            is_rival = lacking.model and self._families.get(lacking.model) not in measured
+            if is_rival and not lacking.cannot_work and lacking.workload in (None, workload):
                 absent.append(UndecidedReason(str(lacking), Remedy.RUN, tuple(filter(None, [lacking.host]))))
         for run in self._ungrouped:
-            is_rival = family_of(run) not in families and run.workload.name == first.workload.name
+            is_rival = family_of(run) not in measured and run.workload.name == workload
             if is_rival and not (run.dropped or run.not_accepted):
                 absent.append(
                     UndecidedReason(f"{run.model_name} has only invalid runs", Remedy.RUN, (run.host.name or "",))
                 )
-        return choose_model(models, absent, has_min_score=self.options.min_score is not None)
+        return absent
 
     @property
     def hosts_apart(self) -> list[list[str]]:

@@ -5,6 +5,7 @@ import json
 import pytest
 from vllm_fleet.report.options import Options
 from vllm_fleet.report.write import write_report
+from vllm_fleet.study.slo import parse_slo
 
 from tests.fixtures.results import save_scores, save_series
 
@@ -47,6 +48,18 @@ def test_the_cheapest_model_that_reaches_the_score_wins(study, target_rate, min_
     assert (choice["winner"] and choice["winner"]["family"], choice["decided"]) == (winner, is_decided)
     if winner and not is_decided:
         assert "200 rows are too few" in choice["reasons"][0]
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"min_score": 0.99}, "no server both passes the quality check and has 99% right replies"),
+        ({"min_score": 0.8, "slo": parse_slo("tpot:p95<1ms")}, "for large, nothing meets it"),
+        ({"min_score": 0.8, "slo": parse_slo("tpot:p95<1ms"), "target_rate": 5}, "for large, no number of hosts"),
+    ],
+)
+def test_without_a_winner_the_answer_gives_the_true_cause(study, options, words):
+    assert reported(study, **options)[0]["summary"].startswith(f"No recommendation: {words}")
 
 
 def test_a_cheaper_model_without_a_score_leaves_it_undecided(study):

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from vllm_fleet.compare.quality import limits
-from vllm_fleet.compare.quality.estimates import clustered_mean, paired_difference, share
 from vllm_fleet.compare.quality.generation import kl_divergence
+from vllm_fleet.compare.quality.intervals import clustered_mean, paired_difference, share
 from vllm_fleet.kinds.quality.contains import contains
 from vllm_fleet.kinds.quality.right_replies import are_right
 from vllm_fleet.prompts.rows import Row

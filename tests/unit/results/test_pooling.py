@@ -1,5 +1,7 @@
 """Results of embedding models and rerankers: vLLM's own files, their verdicts and their quality checks."""
 
+import math
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -103,14 +105,33 @@ def test_embeddings_must_point_the_same_way_and_a_wrong_baseline_is_named():
     assert quality_gap(right, Embeddings(questions=[[1]], passages=[[1]])) is None
 
 
-def test_a_reranker_may_change_its_scale_but_not_its_order():
+def test_a_reranker_may_give_log_odds_or_chances_but_must_keep_its_scores_and_their_order():
+    sound = [9, 4, 3, 2, 1, -9]
+
     def gap(scores):
-        sound = [9, 4, 3, 2, 1, 0]
         return quality_gap(
             Relevance(relevance=[sound], own={"a": sound}), Relevance(relevance=[scores], own={"a": scores})
         )
 
-    assert gap([0.9, 0.5, 0.4, 0.3, 0.1, 0.2]).verdict == "pass"
-    assert gap([9, 0, 1, 2, 3, 4]).verdict == "fail"
+    assert gap([1 / (1 + math.exp(-score)) for score in sound]).verdict == "pass"
+    assert gap([9, 4.1, 3, 2, 1, -9]).verdict == "pass"
+    assert gap([9, 4.5, 3, 2, 1, -9]).verdict == "fail"
+    assert "same order is 86.7%" in gap([9, 4, 1, 3, 2, -9]).reasons[1]
     assert gap([1, 1, 1, 1, 1, 1]).verdict == "fail"
-    assert gap([4, 9, 3, 2, 1, 0]).reasons == ("1 of 1 questions find the wrong passage",)
+    assert "1 of 1 questions find the wrong passage" in gap([4, 9, 3, 2, 1, -9]).reasons
+
+
+@given(st.randoms(use_true_random=True), st.booleans())
+def test_near_copies_of_a_document_may_swap_places(random, as_chances):
+    """The noise is that of a real reranker in BF16, and then of one with 3-bit weights."""
+    ours = [[8 if place == row else -11 for place in range(12)] for row in range(8)]
+    own = [[random.gauss(6, 0.03) for _ in range(20)] for _ in range(16)]
+
+    def scored(noise):
+        searches = [[random.gauss(score, noise) for score in scores] for scores in ours + own]
+        if as_chances:
+            searches = [[1 / (1 + math.exp(-score)) for score in scores] for scores in searches]
+        return Relevance(relevance=searches[:8], own={str(key): scores for key, scores in enumerate(searches[8:])})
+
+    assert quality_gap(scored(0), scored(0.015)).verdict == "pass"
+    assert quality_gap(scored(0), scored(0.3)).verdict == "fail"

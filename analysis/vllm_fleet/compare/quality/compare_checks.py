@@ -4,7 +4,7 @@ from functools import lru_cache
 
 from vllm_fleet.compare.quality.gap import QualityGap
 from vllm_fleet.compare.quality.generation import prediction_gap
-from vllm_fleet.compare.quality.retrieval import embedding_gap, order_gap
+from vllm_fleet.compare.quality.retrieval import embedding_gap, relevance_gap
 from vllm_fleet.results.quality.generation import AnyScores, Scores
 from vllm_fleet.results.quality.retrieval import Embeddings, Relevance
 
@@ -17,5 +17,5 @@ def quality_gap(reference: AnyScores | None, candidate: AnyScores | None) -> Qua
     if isinstance(reference, Embeddings) and isinstance(candidate, Embeddings):
         return embedding_gap(reference, candidate)
     if isinstance(reference, Relevance) and isinstance(candidate, Relevance):
-        return order_gap(reference, candidate)
+        return relevance_gap(reference, candidate)
     return None

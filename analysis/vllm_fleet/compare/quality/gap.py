@@ -3,14 +3,14 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from vllm_fleet.compare.quality.estimates import Estimate
+from vllm_fleet.compare.quality.intervals import WithInterval
 from vllm_fleet.compare.quality.limits import Limit
 from vllm_fleet.compare.quality.task_scores import ReplyChanges
 
 
 @dataclass(frozen=True)
 class QualityGap:
-    figures: dict[Limit, Estimate]
+    figures: dict[Limit, WithInterval]
     faults: tuple[str, ...] = ()  # What fails it, beside the figures.
     gaps: tuple[str, ...] = ()  # What the check did not cover, without which it cannot pass.
     reference_is_worse: bool = False

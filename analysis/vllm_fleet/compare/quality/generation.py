@@ -5,8 +5,8 @@ from functools import lru_cache
 
 from vllm_fleet.common.shared_prefix import shared_prefix
 from vllm_fleet.compare.quality import limits
-from vllm_fleet.compare.quality.estimates import Estimate, clustered_mean
 from vllm_fleet.compare.quality.gap import QualityGap
+from vllm_fleet.compare.quality.intervals import WithInterval, clustered_mean
 from vllm_fleet.compare.quality.task_scores import reply_changes
 from vllm_fleet.contract.quality_check import Prediction
 from vllm_fleet.results.quality.generation import CHANCE_FAULTS, Passage, Scores
@@ -30,7 +30,7 @@ def kl_divergence(reference: Prediction, candidate: Prediction) -> float:
 
 
 @lru_cache(maxsize=512)
-def decoding_gap(scores: Scores) -> Estimate | None:
+def decoding_gap(scores: Scores) -> WithInterval | None:
     """How far a server's decoding is from its own reading of the same tokens. It needs no reference."""
     clusters = []
     for passage in scores.passages:
@@ -105,14 +105,14 @@ def _same_passages(reference: Scores, candidate: Scores) -> list[_Paired]:
     return pairs
 
 
-def _perplexity_change(pairs: list[_Paired]) -> Estimate:
+def _perplexity_change(pairs: list[_Paired]) -> WithInterval:
     """On the given text alone, as each server finds its own continuation the likeliest."""
     losses = []
     for old, new, _ in pairs:
         given = len(old.given_tokens)
         losses.append([before - after for before, after in zip(old.logprobs[:given], new.logprobs, strict=False)])
     log = clustered_mean(losses, -_MOST_LOG_CHANGE, _MOST_LOG_CHANGE)
-    return Estimate(*(math.expm1(min(each, _MOST_LOG_CHANGE)) for each in (log.value, log.low, log.high)))
+    return WithInterval(*(math.expm1(min(each, _MOST_LOG_CHANGE)) for each in (log.value, log.low, log.high)))
 
 
 def _agreements(old: Passage, new: Passage, same: int) -> list[float]:
@@ -127,7 +127,7 @@ def _agreements(old: Passage, new: Passage, same: int) -> list[float]:
     return agreed
 
 
-def _long_context_gap(reference: Scores, candidate: Scores) -> tuple[Estimate | None, int | None]:
+def _long_context_gap(reference: Scores, candidate: Scores) -> tuple[WithInterval | None, int | None]:
     """The mean over the long prompts of the KL divergence, up to the first token at which the two part."""
     by_prompt = {each.prompt: each for each in reference.continuations}
     means = []
@@ -143,7 +143,7 @@ def _long_context_gap(reference: Scores, candidate: Scores) -> tuple[Estimate | 
     return clustered_mean(means, 0, _MOST_KL_A_PROMPT), max(lengths)
 
 
-def _is_reference_worse(reference: Scores, candidate: Scores, figures: dict[limits.Limit, Estimate]) -> bool:
+def _is_reference_worse(reference: Scores, candidate: Scores, figures: dict[limits.Limit, WithInterval]) -> bool:
     if limits.DECODING in figures and limits.DECODING.is_broken_by(figures[limits.DECODING]):
         return False
     own_decoding = decoding_gap(reference)
@@ -155,5 +155,5 @@ def _is_reference_worse(reference: Scores, candidate: Scores, figures: dict[limi
     return _predicts_better(figures)
 
 
-def _predicts_better(figures: dict[limits.Limit, Estimate]) -> bool:
+def _predicts_better(figures: dict[limits.Limit, WithInterval]) -> bool:
     return figures[limits.PERPLEXITY].high < -limits.PERPLEXITY.bound

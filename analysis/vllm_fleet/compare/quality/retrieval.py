@@ -3,10 +3,18 @@
 from dataclasses import replace
 from itertools import combinations
 
+from numpy import clip
+from scipy.special import logit
+
 from vllm_fleet.compare.quality import limits
-from vllm_fleet.compare.quality.estimates import clustered_mean
 from vllm_fleet.compare.quality.gap import QualityGap
+from vllm_fleet.compare.quality.intervals import clustered_mean
 from vllm_fleet.results.quality.retrieval import Embeddings, Relevance, cosine
+
+_NEAR_TIE = 0.005  # Of the range of scores. Sound arithmetic swaps documents that are closer, such as near copies.
+_LEAST_CHANCE = 1e-6  # Nearer to 1, a float32 has no digits left.
+
+_Numbers = list[float]
 
 
 def embedding_gap(reference: Embeddings, candidate: Embeddings) -> QualityGap | None:
@@ -20,22 +28,40 @@ def embedding_gap(reference: Embeddings, candidate: Embeddings) -> QualityGap | 
     return _with_known_answers(reference, candidate, QualityGap(figures, faults, least_cosine=least))
 
 
-def order_gap(reference: Relevance, candidate: Relevance) -> QualityGap | None:
-    """By the share of concordant pairs of documents, as in Kendall's tau."""
+def relevance_gap(reference: Relevance, candidate: Relevance) -> QualityGap | None:
+    """By how far the scores move, and by the share of concordant pairs of documents, as in Kendall's tau."""
     pairs = _paired(reference.relevance, candidate.relevance, reference.own, candidate.own)
-    searches = []
-    for old, new in pairs:
-        agreed = []
-        for first, second in combinations(range(len(old)), 2):
-            agreed.append(float(_sign(old[first] - old[second]) == _sign(new[first] - new[second])))
-        if agreed:
-            searches.append(agreed)
-    if not searches:
+    if not pairs:
         return None
-    return _with_known_answers(reference, candidate, QualityGap({limits.ORDER: clustered_mean(searches, 0, 1)}))
+    old_searches = _as_log_odds([old for old, _ in pairs])
+    new_searches = _as_log_odds([new for _, new in pairs])
+    score_range = max(map(max, old_searches)) - min(map(min, old_searches)) or 1
+    shifts = []
+    orders = []
+    for old, new in zip(old_searches, new_searches, strict=True):
+        shifts.append([max(abs(after - before) for before, after in zip(old, new, strict=True)) / score_range])
+        if len(old) > 1:
+            orders.append(_pairs_in_order(old, new, _NEAR_TIE * score_range))
+    figures = {limits.SCORE_SHIFT: clustered_mean(shifts, 0, 1)}
+    if orders:
+        figures[limits.ORDER] = clustered_mean(orders, 0, 1)
+    return _with_known_answers(reference, candidate, QualityGap(figures))
 
 
-_Numbers = list[float]
+def _as_log_odds(searches: list[_Numbers]) -> list[_Numbers]:
+    """A reranker gives log-odds or their sigmoid, which hides every change in a score near 0 or 1."""
+    if min(map(min, searches)) < 0 or max(map(max, searches)) > 1:
+        return searches
+    return [logit(clip(scores, _LEAST_CHANCE, 1 - _LEAST_CHANCE)).tolist() for scores in searches]
+
+
+def _pairs_in_order(old: _Numbers, new: _Numbers, near_tie: float) -> _Numbers:
+    """1 for each pair of documents that keeps its order or was all but tied, and otherwise 0."""
+    agreed = []
+    for first, second in combinations(range(len(old)), 2):
+        lead = old[first] - old[second]
+        agreed.append(float(abs(lead) <= near_tie or lead * (new[first] - new[second]) > 0))
+    return agreed
 
 
 def _paired(
@@ -46,10 +72,6 @@ def _paired(
     old = old + [old_own[key] for key in shared]
     new = new + [new_own[key] for key in shared]
     return list(zip(old, new, strict=True)) if list(map(len, old)) == list(map(len, new)) else []
-
-
-def _sign(difference: float) -> int:
-    return (difference > 0) - (difference < 0)
 
 
 def _with_known_answers(

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 
 from vllm_fleet.compare.quality import limits
-from vllm_fleet.compare.quality.estimates import Estimate, paired_difference, share
+from vllm_fleet.compare.quality.intervals import WithInterval, paired_difference, share
 from vllm_fleet.results.quality.generation import AnyScores, Reply, Scores
 
 
 @dataclass(frozen=True)
 class TaskScore:
-    right: Estimate
+    right: WithInterval
     rows: int
     cut_off: int  # Wrong replies that our limit on their length ended.
 
@@ -33,7 +33,7 @@ class ReplyChanges:
         return sum(old.is_right is True and new.is_right is False for old, new in self.pairs)
 
     @property
-    def score_change(self) -> Estimate | None:
+    def score_change(self) -> WithInterval | None:
         scored = sum(old.is_right is not None and new.is_right is not None for old, new in self.pairs)
         return paired_difference(self.gained, self.lost, scored) if scored else None
 

@@ -7,8 +7,8 @@ from vllm_fleet.compare.quality import limits
 from vllm_fleet.compare.quality.task_scores import reply_changes
 from vllm_fleet.contract.model_tasks import ModelTask
 from vllm_fleet.report.findings import Findings
+from vllm_fleet.report.group_findings import GroupFindings
 from vllm_fleet.report.model_choice import ModelChoice
-from vllm_fleet.report.options import Options
 from vllm_fleet.report.page import Line
 from vllm_fleet.report.sections.model_choice import choice_table
 from vllm_fleet.report.sections.order import order_details, order_words
@@ -35,7 +35,7 @@ def models_screen(choice: ModelChoice, findings: Findings) -> FirstScreen:
             details.append((f"For {each.group.family}", f"{own.lead}: {own.answer}"))
         return FirstScreen(asked, "No model is picked", _how_to_pick(choice, findings), False, details, table=table)
     if not winner:
-        return FirstScreen(asked, "No recommendation", _why_none(options), is_decided=False, table=table)
+        return FirstScreen(asked, "No recommendation", _why_none(models, findings), is_decided=False, table=table)
 
     each, capacity = winner.of_model, winner.capacity
     described = f"{each.group.family} on {server_words(capacity.series, each.group)}: "
@@ -81,6 +81,12 @@ def _how_to_pick(choice: ModelChoice, findings: Findings) -> str:
     return words
 
 
-def _why_none(options: Options) -> str:
-    within = " within the SLO" if options.slo else ""
-    return f"no server{within} both passes the quality check and has {(options.min_score or 0) * 100:g}% right replies."
+def _why_none(models: list[GroupFindings], findings: Findings) -> str:
+    score = f"{(findings.options.min_score or 0) * 100:g}% right replies"
+    reasons = []
+    for each in models:
+        if each.servers.eligible:
+            reasons.append(f"for {each.group.family}, {ranking_screen(each, findings).answer.removesuffix('.')}")
+    if not reasons:
+        return f"no server both passes the quality check and has {score}."
+    return f"{first_few(reasons, separator='; ')}."

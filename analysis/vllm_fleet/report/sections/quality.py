@@ -1,11 +1,9 @@
 """What the quality check found: the lines at the top of the report, each server's figures, and its recipe."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
 
 from vllm_fleet.common.group_by import group_by
 from vllm_fleet.compare.quality import limits
-from vllm_fleet.compare.quality.gap import QualityGap
 from vllm_fleet.compare.quality.limits import Limit
 from vllm_fleet.compare.quality.states import Quality, State
 from vllm_fleet.compare.ranking.quality_bars import score_under
@@ -16,15 +14,15 @@ from vllm_fleet.report.text.formatting import first_few, number, plural
 from vllm_fleet.report.text.quality import NO_QUALITY, checked_name, gap_words, score_words
 from vllm_fleet.results.find_files import CHANGED_REPLIES
 
-# The key in report.json, and the column's heading.
-_FIGURES: dict[Limit, tuple[str, str]] = {
-    limits.KL: ("kl", "KL"),
-    limits.PERPLEXITY: ("perplexity_change", "Perplexity"),
-    limits.AGREEMENT: ("agreement", "Top token agrees"),
-    limits.DECODING: ("decoding_kl", "Decoding"),
-    limits.LONG_CONTEXT: ("long_context_kl", "Full context"),
-    limits.COSINE: ("mean_cosine", "Mean cosine"),
-    limits.ORDER: ("order_agreement", "Order agrees"),
+_HEADINGS: dict[Limit, str] = {
+    limits.KL: "KL",
+    limits.PERPLEXITY: "Perplexity",
+    limits.AGREEMENT: "Top token agrees",
+    limits.DECODING: "Decoding",
+    limits.LONG_CONTEXT: "Full context",
+    limits.COSINE: "Mean cosine",
+    limits.SCORE_SHIFT: "Scores move",
+    limits.ORDER: "Order agrees",
 }
 _LEADS: dict[State, str] = {
     "failed": "Fails the quality check",
@@ -67,9 +65,9 @@ def quality_section(findings: Findings) -> Iterator[Block]:
     yield Heading("Quality")
     if findings.qualities:
         used = [
-            limit for limit in _FIGURES if any(each.gap and limit in each.gap.figures for each in findings.qualities)
+            limit for limit in _HEADINGS if any(each.gap and limit in each.gap.figures for each in findings.qualities)
         ]
-        bounds = "; ".join(f"{_FIGURES[limit][1]} {limit.bound:{limit.style}}" for limit in used)
+        bounds = "; ".join(f"{_HEADINGS[limit]} {limit.bound:{limit.style}}" for limit in used)
         words = "Each server is held against an unquantised one of its family."
         if bounds:
             words += f" It passes if every 95% interval is within its limit, and fails if one is beyond it ({bounds})."
@@ -79,36 +77,6 @@ def quality_section(findings: Findings) -> Iterator[Block]:
         yield Table([_row(quality, findings) for quality in findings.qualities])
     for name, checkpoint in made.values():
         yield Paragraph(f"{name} {_recipe_words(checkpoint)}")
-
-
-def gap_json(gap: QualityGap) -> dict[str, object]:
-    """It holds no reply."""
-    changes = gap.changes
-    return {
-        "verdict": gap.verdict,
-        "reasons": gap.reasons or gap.doubts,
-        "reference_is_worse": gap.verdict == "the baseline fails",
-        **{key: gap.figures[limit].value if limit in gap.figures else None for limit, (key, _) in _FIGURES.items()},
-        "least_cosine": gap.least_cosine,
-        "intervals": {_FIGURES[limit][0]: [found.low, found.high] for limit, found in gap.figures.items()},
-        "tokens": gap.tokens,
-        "own_tokens": gap.own_tokens,
-        "context_tokens": gap.context_tokens,
-        "replies": len(changes.pairs),
-        "replies_changed": len(changes.changed) if changes.pairs else None,
-        "score_change": asdict(changes.score_change) if changes.score_change else None,
-    }
-
-
-def quality_json(quality: Quality, workload: str | None) -> dict[str, object]:
-    score = score_under(quality, workload)
-    return {
-        "state": quality.state,
-        "why": quality.why or None,
-        "reference": checked_name(quality.reference) if quality.reference else None,
-        "gap": gap_json(quality.gap) if quality.gap else None,
-        "score": {**asdict(score.right), "rows": score.rows} if score else None,
-    }
 
 
 def _with_why(quality: Quality) -> str:
@@ -128,7 +96,7 @@ def _row(quality: Quality, findings: Findings) -> Row:
         row["Right replies"] = Cell(f"{score_words(score)} of {score.rows}", score.right.value)
     if gap := quality.gap:
         for limit, found in gap.figures.items():
-            row[_FIGURES[limit][1]] = Cell(limit.figure(found), found.value)
+            row[_HEADINGS[limit]] = Cell(limit.figure(found), found.value)
         row |= {"Tokens": number(gap.tokens), "Yours": number(gap.own_tokens or None)}
         row["Longest prompt"] = number(gap.context_tokens)
         row["Your requests"] = str(gap.changes) if gap.changes.pairs else None

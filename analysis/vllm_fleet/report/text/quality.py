@@ -30,8 +30,8 @@ def gap_words(gap: QualityGap) -> str:
     if limits.PERPLEXITY in gap.figures:
         change, agreement = gap.figures[limits.PERPLEXITY].value, gap.figures[limits.AGREEMENT].value
         return f"perplexity {change:+.1%}, and the likeliest token agrees {agreement:.1%} of the time"
-    if limits.ORDER in gap.figures:
-        return f"the order agrees for {gap.figures[limits.ORDER].value:.1%} of pairs"
+    if limits.SCORE_SHIFT in gap.figures:
+        return f"scores move by {gap.figures[limits.SCORE_SHIFT].value:.1%} of their range"
     return f"cosine similarity at least {gap.least_cosine:.4f}"
 
 
