@@ -38,6 +38,12 @@ def test_without_a_least_score_the_table_picks_no_model(study):
     assert "private" not in json.dumps(report)
 
 
+def test_the_table_ends_with_why_a_model_cannot_win(study):
+    screen = reported(study, target_rate=50, min_score=0.8)[1]
+    assert "| Score | Hosts | Monthly cost | Note |" in screen
+    assert "| about 5 | 3,650 |  |" in screen
+
+
 @pytest.mark.parametrize("target_rate", [None, 200])
 @pytest.mark.parametrize(
     ("min_score", "winner", "is_decided"),

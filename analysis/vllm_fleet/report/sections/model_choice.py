@@ -58,16 +58,21 @@ def _row(candidate: Candidate, bars: QualityBars, currency: str | None) -> Row:
     elif not (candidate.of_model.host_counts or candidate.of_model.uncounted or candidate.why_excluded):
         row["Requests/s a host"] = number(candidate.requests_a_second or None)
         row["Monthly cost a host"] = _monthly(capacity.price, currency)
-    state = bars.quality(series).state
-    if why := candidate.why_excluded:
-        row["Note"] = why
-    elif uncounted := candidate.of_model.uncounted.get(capacity):
-        row["Note"] = uncounted.why
-    elif not candidate.requests_a_second:
-        row["Note"] = "not within the SLO"
-    elif series in candidate.of_model.servers.doubts and bars.doubt_about_quality(series):
-        row["Note"] = f"quality {state}"
+    row["Note"] = _note(candidate, bars)
     return row
+
+
+def _note(candidate: Candidate, bars: QualityBars) -> str:
+    series = candidate.capacity.series
+    if why := candidate.why_excluded:
+        return why
+    if uncounted := candidate.of_model.uncounted.get(candidate.capacity):
+        return uncounted.why
+    if not candidate.requests_a_second:
+        return "not within the SLO"
+    if series in candidate.of_model.servers.doubts and bars.doubt_about_quality(series):
+        return f"quality {bars.quality(series).state}"
+    return ""
 
 
 def _dtypes_differ(candidate: Candidate) -> bool:

@@ -43,7 +43,7 @@ def _how_sure(each: GroupFindings, order: Order, doubts: list[UndecidedReason]) 
     if doubts:
         yield f"Not sure of the server, because {why_undecided(doubts)}."
     elif order.others:
-        yield f"At 95% confidence, no other server measured needs over {TOLERANCE:.0%} less."
+        yield f"At 95% confidence, no other server that qualifies needs over {TOLERANCE:.0%} less."
     yield confidence(best)
     if order.twins:
         fastest = min(order.twins, key=lambda twin: twin.recommended)
