@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+from vllm_fleet.compare.quality.states import QualityStates
 from vllm_fleet.control.preflight.facts_from_lscpu_file import NOTHING_INSTALLED
 from vllm_fleet.control.preflight.plan_host import assess
 from vllm_fleet.control.preflight.quality_gate import QualityGate
@@ -12,6 +13,7 @@ from vllm_fleet.report.options import Options
 from vllm_fleet.report.write import write_report
 from vllm_fleet.results.measurement import OUR_TOOL, Run
 from vllm_fleet.results.quality.generation import Scores
+from vllm_fleet.results.quality.stored_checks import checks_of_study
 from vllm_fleet.search.tune import Tuner, TuningGoal
 from vllm_fleet.study.servers import expand_servers
 
@@ -128,6 +130,45 @@ def test_only_a_failure_carries_over_to_another_cpu(study, top, expected):
     assert [each["quality"]["state"] for each in series if each["host"] == "b"] == [expected]
 
 
+@pytest.mark.parametrize(("top", "expected"), [(0.3, "failed"), (0.6, "not compared")])
+def test_only_a_failure_carries_over_to_further_lossy_settings(study, top, expected):
+    save_scores(study)
+    save_scores(study, answers={"top": top}, **EIGHT)
+    coarser = {"dtype": "float16", "extra_args": ["--kv-cache-dtype", "fp8"]}
+    save_series(study, 400, variant="coarser", settings=coarser, **EIGHT)
+    series = reported(study)["groups"][0]["series"]
+    assert [each["quality"]["state"] for each in series if each["variant"] == "coarser"] == [expected]
+
+
+def save_fine_tune(study, model_id, month, models=("tiny", "q")):
+    """A fine-tune and its `quantize`, which predict as each other and unlike those of another month."""
+    recipe = {"scheme": "w8a8", "tool": "", "tokens": 1, "own_tokens": 0, "smoothed": 0, "kept": []}
+    made = {"quantized": {"sha256": str(month) * 64, "recipe": recipe | {"kept_share": 0, "kl": 0}}}
+    for model in models:
+        facts = {"id": model_id, "revision": f"local-{str(month) * 16}"} | (made if model == "q" else {})
+        labels = {"model_facts": facts, "started": f"2026-0{month}-01T00:00:00Z", "settings": {"kv_cache_gib": month}}
+        labels |= EIGHT if model == "q" else {}
+        save_scores(study, answers={"top": month * 0.3}, **labels)
+        save_series(study, 200 if model == "q" else 100, **labels)
+
+
+@pytest.mark.parametrize("newer_id", ["/models/v1/tiny", "/models/v2/tiny", "/models/tiny-v2"])
+def test_a_newer_fine_tune_under_the_old_names_has_a_reference_of_its_own(tmp_path, newer_id):
+    save_fine_tune(tmp_path / "s", "/models/v1/tiny", 1)
+    save_fine_tune(tmp_path / "s", newer_id, 2)
+    states = QualityStates(checks_of_study(tmp_path / "s"))
+    found = sorted((check.precision, states.of_form(check.form).state) for check in states.checks)
+    assert found == [("bf16", "reference")] * 2 + [("w8a8", "passed")] * 2
+
+
+@pytest.mark.parametrize("newer_id", ["/models/v1/tiny", "/models/v2/tiny"])
+def test_a_checkpoint_of_newer_weights_is_not_ranked_against_the_older_source(tmp_path, newer_id):
+    save_fine_tune(tmp_path, "/models/v1/tiny", 1)
+    save_fine_tune(tmp_path, newer_id, 2, models=["q"])
+    states = [[each["quality"]["state"] for each in group["series"]] for group in reported(tmp_path)["groups"]]
+    assert sorted(map(sorted, states)) == [["not compared"], ["passed", "reference"]]
+
+
 def test_searches_and_serve_refuse_a_server_that_its_study_barred(simulated_host):
     host = simulated_host
     variants = {"default": {}, "broken": {"extra_env": {"STANDIN_DAMAGE": 1}}}
@@ -141,7 +182,7 @@ def test_searches_and_serve_refuse_a_server_that_its_study_barred(simulated_host
 
     sound, broken = rulings(max_num_seqs=8)
     assert (sound.refusal, sound.warning) == (None, None)
-    assert "tiny-broken failed the quality check of the study default" in broken.refusal
+    assert f"tiny-broken failed the quality check of the study default, against {host.folder}/model" in broken.refusal
     remote = host.remote(variants=variants, serve={"tiny-broken": None})
     assert assess(remote, "serve", host.facts(remote.study), NOTHING_INSTALLED)["problems"] == [broken.refusal]
     _, accepted = rulings(quality=False)

@@ -121,6 +121,15 @@ def test_a_reranker_may_give_log_odds_or_chances_but_must_keep_its_scores_and_th
     assert "1 of 1 questions find the wrong passage" in gap([4, 9, 3, 2, 1, -9]).reasons
 
 
+def test_a_reranker_whose_chances_are_all_tiny_must_keep_their_order():
+    def scored(own):
+        return Relevance(relevance=[[1e-7, 1e-9]], own={"a": own, "b": own})
+
+    sound = [1e-7, 1e-8, 1e-9, 1e-10]
+    assert quality_gap(scored(sound), scored(sound)).verdict == "pass"
+    assert quality_gap(scored(sound), scored(sound[::-1])).verdict != "pass"
+
+
 @given(st.randoms(use_true_random=True), st.booleans())
 def test_near_copies_of_a_document_may_swap_places(random, as_chances):
     """The noise is that of a real reranker in BF16, and then of one with 3-bit weights."""

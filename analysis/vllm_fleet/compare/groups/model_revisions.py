@@ -23,10 +23,12 @@ class Checkpoint:
     id: str
     revision: str | None
     precision: str | None
+    is_made_on_the_host: bool  # Then the id and the revision are those of its source.
 
     @classmethod
     def of(cls, run: Run) -> "Checkpoint":
-        return cls(run.model_name, run.model or "unknown model", run.facts.get("model revision"), run.precision)
+        revision = run.facts.get("model revision")
+        return cls(run.model_name, run.model or "unknown model", revision, run.precision, bool(run.quantized))
 
     def __str__(self) -> str:
         if not self.revision:
@@ -46,6 +48,8 @@ class Checkpoint:
         """Whether both are one checkpoint, or by their ids one model at two precisions."""
         if self.revision and _HASH.fullmatch(self.revision) and is_same_revision(self.revision, other.revision or ""):
             return True
+        if self.is_made_on_the_host or other.is_made_on_the_host:
+            return self.has_weights_of(other)
         if self.precision and other.precision and self.precision != other.precision:
             return self._base_name == other._base_name
         return self.has_weights_of(other)

@@ -12,7 +12,7 @@ from vllm_fleet.compare.quality.intervals import clustered_mean
 from vllm_fleet.results.quality.retrieval import Embeddings, Relevance, cosine
 
 _NEAR_TIE = 0.005  # Of the range of scores. Sound arithmetic swaps documents that are closer, such as near copies.
-_LEAST_CHANCE = 1e-6  # Nearer to 1, a float32 has no digits left.
+_CHANCES = (1e-30, 1 - 1e-6)  # Beyond these, a float32 has few digits left.
 
 _Numbers = list[float]
 
@@ -52,7 +52,7 @@ def _as_log_odds(searches: list[_Numbers]) -> list[_Numbers]:
     """A reranker gives log-odds or their sigmoid, which hides every change in a score near 0 or 1."""
     if min(map(min, searches)) < 0 or max(map(max, searches)) > 1:
         return searches
-    return [logit(clip(scores, _LEAST_CHANCE, 1 - _LEAST_CHANCE)).tolist() for scores in searches]
+    return [logit(clip(scores, *_CHANCES)).tolist() for scores in searches]
 
 
 def _pairs_in_order(old: _Numbers, new: _Numbers, near_tie: float) -> _Numbers:

@@ -6,6 +6,7 @@ from typing import Literal
 
 from vllm_fleet.common.group_by import group_by
 from vllm_fleet.compare.groups.label_repeats import DEFAULT_VARIANT
+from vllm_fleet.compare.groups.model_revisions import Checkpoint, tell_models_apart
 from vllm_fleet.compare.groups.pairs import REFERENCE_PRECISIONS, build_order
 from vllm_fleet.compare.quality import limits
 from vllm_fleet.compare.quality.compare_checks import quality_gap
@@ -49,7 +50,8 @@ class QualityStates:
     def __init__(self, runs: Iterable[Run]) -> None:
         """`runs` may be of any kind. Only the sound quality checks among them count."""
         self.checks = sorted((run for run in runs if run.own_scores and run.is_sound), key=started_at, reverse=True)
-        self._families = group_by(self.checks, lambda check: (check.family, check.kind))
+        self._models = tell_models_apart(self.checks)
+        self._families = group_by(self.checks, self._family_of)
         self._by_scores = {check.scores: check for check in self.checks}
         self._states: dict[Run, Quality] = {}
 
@@ -62,13 +64,18 @@ class QualityStates:
     def of_form(self, form: ServerForm) -> Quality:
         """The state of a server that had no check itself, from the checked one that is most like it.
 
-        A failure carries over to other hosts and flags, and a pass only to the same CPU, build and settings.
+        A failure carries over to other hosts and flags, lossy ones too, and a pass only to the same CPU, build and
+        settings.
         """
         latest: dict[ServerForm, Run] = {}
         for check in self.checks:
             if check.form and check.form.computes_like(form):
                 latest.setdefault(check.form, check)
         if not latest:
+            for setting in form.lossy:
+                finer = self.of_form(replace(form, lossy=tuple(each for each in form.lossy if each != setting)))
+                if finer.state == "failed":
+                    return finer
             return _UNCHECKED
         # Of two that are equally near, nothing says that the failed one is this server.
         nearest = min(latest, key=lambda each: (each.distance(form), self._of_check(latest[each]).state == "failed"))
@@ -104,9 +111,7 @@ class QualityStates:
 
     def _reference_for(self, check: Run) -> Run:
         """An unquantised server of its family, if there is one. Of several, one that no other shows to be worse."""
-        others = self._families[check.family, check.kind]
-        # Another revision of one model is another model.
-        others = [each for each in others if each.model != check.model or _revision(each) == _revision(check)]
+        others = [each for each in self._families[self._family_of(check)] if not _is_other_revision(each, check)]
         others = [each for each in others if each is check or not _broken_by_itself(each)]
 
         def fitness(each: Run) -> tuple[bool, ...]:
@@ -128,13 +133,17 @@ class QualityStates:
                 reference = candidate
         return reference
 
+    def _family_of(self, check: Run) -> tuple[object, ...]:
+        """As in a report, a name that came to stand for other weights begins a family of its own."""
+        return check.family, self._models.get(check), check.kind
+
 
 def _preference(check: Run) -> tuple[object, ...]:
     return build_order(check), check.dtype != "float32", check.variant != DEFAULT_VARIANT, check.host.name or ""
 
 
-def _revision(check: Run) -> str | None:
-    return check.facts.get("model revision")
+def _is_other_revision(one: Run, other: Run) -> bool:
+    return one.model == other.model and not Checkpoint.of(one).is_model_of(Checkpoint.of(other))
 
 
 def _broken_by_itself(check: Run) -> str | None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from vllm_fleet.compare.groups.model_revisions import Checkpoint
 from vllm_fleet.compare.groups.pairs import REFERENCE_PRECISIONS
 from vllm_fleet.compare.quality.states import QualityStates
 from vllm_fleet.compare.ranking.quality_bars import score_under
@@ -56,7 +57,10 @@ class QualityGate:
         quality = self._states.of_form(form)
         if quality.state == "failed":
             assert quality.check
-            words = f"{server.name} failed the quality check of the study {quality.check.study}: {quality.why}."
+            words = f"{server.name} failed the quality check of the study {quality.check.study}"
+            if quality.reference:
+                words += f", against {Checkpoint.of(quality.reference)}"
+            words += f": {quality.why}."
             if study.quality is False:
                 return Ruling(warning=words)
             return Ruling(f"{words} Take another server or, to accept that loss, set fleet_quality to false.", words)
