@@ -88,6 +88,8 @@ def describe_model(
     read: Callable[[str], bytes], sizes: dict[str, int], with_weights: bool, revision: str
 ) -> FoundModel:
     """A model that has files of these sizes, and is still to be downloaded. `read` gives a file by its name."""
+    if "adapter_config.json" in sizes and "config.json" not in sizes:
+        raise ModelError("missing", "it is only an adapter, which must first be merged into its base model")
     config = read_object("config.json", read)
     names = sorted(sizes)
     index = None

@@ -86,6 +86,8 @@ def _predict_and_note_peaks(model: SimulatedModel, sequences: list[list[int]]) -
     predictions = []
     for tokens in sequences:
         predicted = model.log_probabilities(tokens)
+        if predicted.isnan().any():
+            raise FleetError("Its predictions are not numbers, so its weights are damaged. Save or copy them again.")
         predictions.append(predicted.topk(min(_LIKELIEST, predicted.shape[1] - 1)))
     for hook in hooks:
         hook.remove()

@@ -7,13 +7,15 @@ CPU and needs no second copy of the model.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import torch
 from llmcompressor.modeling.moe.linearize import linearize_moe
 from torch import Tensor, nn
 from torch.autograd.function import FunctionCtx
-from transformers import AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM
 
+from vllm_fleet.hub.model_files import SAFETENSORS_INDEX
 from vllm_fleet.quantizer.blocks import block_of
 
 LEVELS = 127
@@ -83,7 +85,11 @@ class _Product(torch.autograd.Function):
 
 class SimulatedModel:
     def __init__(self, folder: str) -> None:
-        self._model = AutoModelForCausalLM.from_pretrained(folder, dtype="auto", trust_remote_code=False)
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        # vLLM goes by the index, and transformers would prefer a model.safetensors that an earlier save left behind.
+        if Path(folder, SAFETENSORS_INDEX).exists():
+            config.transformers_weights = SAFETENSORS_INDEX
+        self._model = AutoModelForCausalLM.from_pretrained(folder, config=config, dtype="auto", trust_remote_code=False)
         linearize_moe(self._model)
         self._model.requires_grad_(False)
         # The backward pass then computes each layer again, and need not keep all their activations.

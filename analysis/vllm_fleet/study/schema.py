@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from ipaddress import IPv4Address
 from typing import Annotated, Any, Literal
 
@@ -10,6 +11,7 @@ from pydantic import (
     Field,
     IPvAnyAddress,
     SecretStr,
+    ValidationError,
     ValidatorFunctionWrapHandler,
     WrapValidator,
     model_validator,
@@ -78,10 +80,11 @@ def _slo(text: str) -> str:
 
 
 def _share(given: Any, as_number: ValidatorFunctionWrapHandler) -> float:
-    share: float = as_number(given)
-    if isinstance(given, bool) or not 0 <= share <= 1:
-        raise ValueError("should be a share from 0 to 1, such as 0.9 for 90%")
-    return share
+    with suppress(ValidationError):
+        share: float = as_number(given)
+        if not isinstance(given, bool) and 0 <= share <= 1:
+            return share
+    raise ValueError("should be a share from 0 to 1, such as 0.9 for 90%")
 
 
 class Model(Strict):

@@ -163,6 +163,9 @@ def _path(detail: ErrorDetails, values: Any) -> list[str]:
 def _complaint(detail: ErrorDetails, path: list[str]) -> str:
     """Say what is wrong with a value, without quoting it, because it may be a secret."""
     if detail["type"] == "extra_forbidden":
+        for section in ("models", "workloads"):
+            if path[-1] in SECTIONS[section].model_fields and path[0] not in ("models", "workloads", "builds"):
+                return f"this key belongs in an entry of {PREFIX}{section}"
         if len(path) == 1:
             return f"there is no such variable. Did you mean {PREFIX}{nearest(path[0], Study.model_fields)}?"
         owner = SECTIONS[path[0]] if len(path) == 3 else Settings

@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from vllm_fleet.common.errors import FleetError
 from vllm_fleet.quantizer.blocks import kind_of
 from vllm_fleet.quantizer.calibrate import calibrate
 from vllm_fleet.quantizer.write_checkpoint import write_checkpoint
@@ -94,8 +95,25 @@ def hash_made_with(kernels, job):
     return json.loads((folder / ".fleet-model.json").read_text())["sha256"]
 
 
+def check_leftover_file(job):
+    """A model that is saved in shards over an earlier one keeps that one's single file beside them."""
+    source = Path(job["order"]["source"])
+    stale = {name: tensor * torch.nan for name, tensor in load_file(source / "model.safetensors").items()}
+    AutoModelForCausalLM.from_pretrained(source).save_pretrained(source, max_shard_size="5MB")
+    save_file(stale, source / "model.safetensors", {"format": "pt"})
+    assert calibrate(job["order"], [], lambda _: None)["smoothings"] == job["calibration"]["smoothings"]
+    (source / "model.safetensors.index.json").unlink()
+    try:
+        calibrate(job["order"], [], lambda _: None)
+    except FleetError as error:
+        assert "its weights are damaged" in str(error)
+    else:
+        raise AssertionError("It calibrated weights that are not numbers.")
+
+
 with tempfile.TemporaryDirectory() as top, torch.no_grad():
     jobs = [check(name, Path(top, name)) for name in ARCHITECTURES]
     first = json.loads(Path(jobs[0]["order"]["path"], ".fleet-model.json").read_text())["sha256"]
     assert hash_made_with("default", jobs[0]) == first
+    check_leftover_file(jobs[0])
 print("All hold.")

@@ -127,6 +127,11 @@ def test_an_embedding_model_and_a_server_behind_a_url_cannot_be_quantized(local_
         local_host.study(models=models, url="http://127.0.0.1:1")
 
 
+def test_an_adapter_is_to_be_merged_first(local_host):
+    (local_host.folder / "model/config.json").rename(local_host.folder / "model/adapter_config.json")
+    assert "merged into its base model" in " ".join(skipped_lines(with_both(local_host).assess()["skipped"]))
+
+
 def test_plan_names_the_likely_gains_that_the_study_does_not_try(local_host):
     def gains(facts, **changes):
         assessment = local_host.assess(facts, assess=assess_with_budget, kv_cache_gib=1, max_model_len=2048, **changes)

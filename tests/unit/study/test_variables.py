@@ -87,6 +87,9 @@ def test_a_build_inherits_neither_the_checksum_nor_the_version_of_another_wheel(
     ("variables", "expected"),
     [
         ({"fleet_kv_cache_gb": 4}, r"fleet_kv_cache_gb: .*Did you mean fleet_kv_cache_gib\?"),
+        ({"fleet_quantize": "w8a8"}, "fleet_quantize: this key belongs in an entry of fleet_models"),
+        ({"fleet_variants": {"small": {"quantize": "w8a8"}}}, "small.quantize: .* an entry of fleet_models"),
+        ({"fleet_min_score": "90%"}, "fleet_min_score: .*such as 0.9 for 90%"),
         ({"fleet_preset": "arm"}, "Did you mean arm-moe"),
         ({"fleet_models": {"m": {"id": "a/b", "revison": "x"}}}, r"fleet_models.m.revison: .*mean revision"),
         ({"fleet_models": {"m": {"id": "a/b", "settings": {"dtyp": 1}}}}, "settings.dtyp: .*mean dtype"),
