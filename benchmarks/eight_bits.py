@@ -1,7 +1,7 @@
 """A study of a model beside its own `quantize: w8a8`, and then its recommended server beside a bare `vllm serve`.
 
-The bare server claims 92% of the memory, so the two are started in turn, in the order ABBA. All servers compile, and
-the machine must be otherwise idle. The ratio is of the geometric means.
+The two are started in turn, in the order ABBA. All servers compile, and the machine must be otherwise idle. The ratio
+is of the geometric means.
 """
 
 import argparse
@@ -19,6 +19,8 @@ from vllm_fleet.cli.demo_inventory import free_port
 SHAPE = Shape(prompts=8, input_tokens=128, output_tokens=128, concurrency=4)
 LEAST_RATIO = 1.5
 MOST_PERPLEXITY_CHANGE = 0.02
+# Left alone, the bare server claims 92% of the memory, and the kernel may kill it when the client starts.
+BARE_CACHE = {"VLLM_CPU_KVCACHE_SPACE": "4"}
 
 
 def record_of(series: dict[str, Any], folder: Path) -> Any:
@@ -67,7 +69,7 @@ def main() -> None:
     port = free_port()
     bare = [f"{venv}/bin/vllm", "serve", str(source), "--host", "127.0.0.1", "--port", str(port)]
     servers = {
-        "bare": Server(bare, plain_env(venv, host.scratch / "bare"), port),
+        "bare": Server(bare, plain_env(venv, host.scratch / "bare") | BARE_CACHE, port),
         "recommended": Server(
             record["server"]["argv"], record["server"]["env"], urlsplit(record["server"]["url"]).port
         ),
