@@ -20,7 +20,7 @@ from tests.molecule.scenario import CHECKOUT, SCENARIOS, controller_environment
 # The longest first, so that neither core is idle at the end.
 USUAL = ["real", "serving", "faults"]
 OTHERS = ["balanced", "delivery", "team", "rehearsal", "default"]
-AT_ONCE = 3  # Much of a scenario is waiting.
+AT_ONCE = 2  # `real` takes as long as the other two together, and a third would slow it.
 
 
 @dataclass

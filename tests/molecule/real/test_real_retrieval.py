@@ -67,6 +67,11 @@ def test_the_service_account_measures_a_ceiling_that_no_real_server_exceeds(retr
     records = [json.loads(path.read_text()) for path in retrieval.glob("*/runs/*/record.json")]
     ceilings = [record["ceiling"] for record in records if record["status"] != "invalid"]
     assert [ceiling["why_unknown"] for ceiling in ceilings] == [None] * 3
-    shares = [ceiling[phase]["share"] for ceiling in ceilings for phase in ("prompts", "decoding") if phase in ceiling]
-    assert len(shares) == 4
-    assert 0 < min(shares) <= max(shares) < 1.5, (shares, ceilings[0]["rates"])
+    assert sum("decoding" in ceiling for ceiling in ceilings) == 1
+    for ceiling in ceilings:
+        shares = [ceiling["prompts"]["share"]]
+        if "decoding" in ceiling:
+            shares.append(ceiling["decoding"]["share"])
+        # Another scenario may have had the cores while the ceiling was measured.
+        most = 3 if ceiling["rates"]["disturbed"] else 1.5
+        assert 0 < min(shares) <= max(shares) < most, (shares, ceiling["rates"])
