@@ -22,6 +22,7 @@ def study(lab):
         "rows": {"dataset": "prompts", "source": str(log), "prompts": 4, "concurrency": 2, "warmups": 1},
     }
     models = {"smol": SMOL, "smol8": SMOL | {"quantize": "w8a8"}}
+    # Beside another scenario this takes 11 minutes, and twice that on a slow machine.
     lab.fleet("run", "real", study="eight", models=models, workloads=workloads).finish(seconds=2400)
     assert_each_planned_run_is_sound_once(lab.results / "eight/real", count=4)
     return lab.results / "eight"
