@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from vllm_fleet.cli.demo_inventory import write_demo_inventory
+from vllm_fleet.cli.this_machine import write_demo_inventory
 
 MODEL = {"id": "HuggingFaceTB/SmolLM2-135M-Instruct"}
 EMBEDDER = {"id": "sentence-transformers/all-MiniLM-L6-v2"}

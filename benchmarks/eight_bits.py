@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 from demo_host import DemoHost
 from real_server import Server, Shape, output_speed, plain_env, send_burst, started, wait_until_ready
-from vllm_fleet.cli.demo_inventory import free_port
+from vllm_fleet.cli.this_machine import free_port
 
 SHAPE = Shape(prompts=8, input_tokens=128, output_tokens=128, concurrency=4)
 LEAST_RATIO = 1.5

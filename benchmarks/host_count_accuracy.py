@@ -24,7 +24,7 @@ from typing import Any
 import numpy as np
 from demo_host import EMBEDDER, MODEL, DemoHost
 from real_server import Server, plain_env, started, wait_until_ready
-from vllm_fleet.cli.demo_inventory import free_port
+from vllm_fleet.cli.this_machine import free_port
 from vllm_fleet.counting.estimate import Estimate, estimate_hosts
 from vllm_fleet.results.load import load_results
 from vllm_fleet.results.measurement import Run

@@ -22,7 +22,7 @@ from typing import Any
 
 from scipy import stats
 from tabulate import tabulate
-from vllm_fleet.cli.demo_inventory import write_demo_inventory
+from vllm_fleet.cli.this_machine import write_demo_inventory
 from vllm_fleet.common.collection_files import resource
 
 COMMON = {

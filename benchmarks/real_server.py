@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple, cast
 
 from local_facts import local_facts
-from vllm_fleet.cli.demo_inventory import free_port
+from vllm_fleet.cli.this_machine import free_port
 from vllm_fleet.common.hostpaths import HostPaths
 from vllm_fleet.contract.plan import BuildPlan, ModelPlan
 from vllm_fleet.plan.models import shape_of

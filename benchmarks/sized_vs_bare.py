@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 from real_server import Server, Shape, output_speed, plain_env, send_burst, sized_server, started, wait_until_ready
-from vllm_fleet.cli.demo_inventory import free_port
+from vllm_fleet.cli.this_machine import free_port
 from vllm_fleet.sizing.candidate_layout import Demand
 from vllm_fleet.study.settings import Settings
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from vllm_fleet.cli.demo_inventory import free_port
+from vllm_fleet.cli.this_machine import free_port
 
 from tests.arm.cache import cached_folder, make_disk
 from tests.arm.tree import debian_tree

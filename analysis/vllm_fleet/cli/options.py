@@ -24,6 +24,10 @@ Suite = Annotated[
 ]
 Workload = Annotated[str | None, typer.Option(help="The workload to search under. [default: the first]")]
 Slo = Annotated[str | None, typer.Option(help="Latency limits, such as 'ttft:p95<3s,tpot:p95<100ms'.")]
+TargetRate = Annotated[
+    float | None,
+    typer.Option(metavar="N", min=1e-6, max=1e6, help="The peak to count hosts for, in requests a second."),
+]
 PauseServing = Annotated[
     bool, typer.Option("--pause-serving", help="Stop a host's servers for the study, and bring them back after it.")
 ]

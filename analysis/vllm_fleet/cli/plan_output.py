@@ -140,13 +140,21 @@ def plan_text(view: PlanView) -> str:
     return "\n".join(lines) + "\n"
 
 
+def budget_words(budget: Budget) -> str | None:
+    """The time with its cost, or None if it is unknown."""
+    if not budget["hours"]:
+        return None
+    words = _time(budget["hours"])
+    if cost := budget["cost"]:
+        words += f", costing {cost['low']:,.2f} to {cost['high']:,.2f} {budget['currency'] or ''}".rstrip()
+    return words
+
+
 def _budget_lines(budget: Budget) -> list[str]:
     notes = " ".join(budget["estimate_notes"])
     if not (budget["hours"] and (parts := budget["hours_by_part"])):
         return [f"No estimate of its hours. {notes}"] if notes else []
-    estimate = f"Estimate for the whole study: {_time(budget['hours'])}"
-    if cost := budget["cost"]:
-        estimate += f", costing {cost['low']:,.2f} to {cost['high']:,.2f} {budget['currency'] or ''}".rstrip()
+    estimate = f"Estimate for the whole study: {budget_words(budget)}"
     downloads = f"downloads and installs {_time(parts['downloads'])}"
     return [estimate, f"  {downloads}; starts {_time(parts['starts'])}; runs {_time(parts['runs'])}", f"  {notes}"]
 

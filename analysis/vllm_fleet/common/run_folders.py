@@ -26,8 +26,8 @@ def search_study_name(study: str, suffix: str) -> str:
 
 
 def is_search_of(name: str, study: str) -> bool:
-    """Whether `tune`, `capacity` or `check-upgrade` gives this name to a search of that study."""
-    suffixes = re.findall(r"-(?=(tune|capacity|to-.+)$)", name)
+    """Whether `decide`, `tune`, `capacity` or `check-upgrade` gives this name to a search of that study."""
+    suffixes = re.findall(r"-(?=(decide|tune|capacity|to-.+)$)", name)
     return name != study and any(search_study_name(study, suffix) == name for suffix in suffixes)
 
 

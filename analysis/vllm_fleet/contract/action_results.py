@@ -116,10 +116,13 @@ class Replanned(Preflight):
     files: list[PlannedFile]  # Those that differ on the host.
 
 
-class Surveyed(TypedDict):
+class StudyFile(TypedDict):
+    study_file: str  # The variables may hold secrets, so they are in a private file and not in the answer.
+
+
+class Surveyed(StudyFile):
     facts: HostFacts
     longest_requests: list[int]  # The tokens of each that the host has counted, among the study's files of requests.
-    study_file: str  # The variables may hold secrets, so they are in a private file and not in the answer.
 
 
 class Claimed(Changed):
@@ -224,6 +227,7 @@ class Pruned(Changed):
 SELECT_HOSTS = Step[SelectedHosts]("select_hosts")
 CHECK_VARIABLES = Step[Checked]("check_variables")
 PREFLIGHT = Step[Preflight]("preflight", with_key="state")
+READ_VARIABLES = Step[StudyFile]("read_variables")
 SURVEY = Step[Surveyed]("preflight", with_key="study_file")
 COLLECT = Step[Collected]("collect")
 READ_STATUS = Step[HostStatus]("status")

@@ -5,6 +5,7 @@ FORMAT_VERSION = 2  # Of every kind. Raising it takes a new step in migrations/.
 RUN_FORMAT = "vllm-fleet-run"
 STUDY_FORMAT = "vllm-fleet-study"
 TUNING_FORMAT = "vllm-fleet-tuning"
+DECISION_FORMAT = "vllm-fleet-decision"
 MANIFEST_FORMAT = "vllm-fleet-manifest"
 REPORT_FORMAT = "vllm-fleet-report"
 # These files carry only the version.

@@ -1,14 +1,16 @@
 """Checks a host's variables, and the files that they name, without touching the host."""
 
+import tempfile
+
 from vllm_fleet.common.errors import FleetError
-from vllm_fleet.contract.action_results import Checked, Escalation, NotSelected, ReportOptions
+from vllm_fleet.contract.action_results import Checked, Escalation, NotSelected, ReportOptions, StudyFile
 from vllm_fleet.control.ansible.tags import PROVISIONING, selected_stages
 from vllm_fleet.control.preflight.facts_from_lscpu_file import saved_machine
 from vllm_fleet.control.remote import Remote
 from vllm_fleet.control.select_hosts import is_selected, require_matching_patterns
 from vllm_fleet.study.controller_files import controller_file
 from vllm_fleet.study.package_pins import read_pins
-from vllm_fleet.study.schema import Study
+from vllm_fleet.study.schema import PRIVATE, Study
 from vllm_fleet.study.servers import require_something_to_run, require_something_to_serve
 from vllm_fleet.study.types import is_url
 
@@ -52,6 +54,13 @@ def check_variables(remote: Remote, purpose: str | None, stages: list[str]) -> C
         "host_folder": str(remote.folder),
         "serve_batch": study.serve_batch,
     }
+
+
+def hand_over_study(remote: Remote, folder: str) -> StudyFile:
+    """Leaves the host's variables in a command's private folder, without those that only hold a secret."""
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=folder, delete=False) as file:
+        file.write(remote.study.model_dump_json(exclude=PRIVATE, exclude_unset=True))
+    return {"study_file": file.name}
 
 
 def report_options(study: Study) -> ReportOptions:

@@ -72,7 +72,7 @@ class Remote:
     def overrides(self) -> dict[str, Any]:
         """A search's variables for one round. They come in a file, so that Ansible takes none for a template."""
         path = self.task_vars.get(OVERRIDES)
-        return dict(json.loads(Path(path).read_bytes())) if path else {}
+        return dict(json.loads(Path(path).read_bytes()).get(self.name, {})) if path else {}
 
     @property
     def search(self) -> str | None:

@@ -10,6 +10,7 @@ from vllm_fleet.control.events import Event
 from vllm_fleet.control.remote import Remote
 
 _PATTERN = "fleet_hosts"
+_FOR_ALL_HOSTS = {_PATTERN, "fleet_decided"}  # A database has these too.
 _GIVE_A_STUDY = {"fleet_preset", "fleet_suite", "fleet_models"}
 _NAMED_AT_MOST = 10
 
@@ -56,7 +57,7 @@ def _selection_rule(remote: Remote, with_the_plays: bool) -> Callable[[str], boo
 
     @cache
     def own(host: str) -> set[str]:
-        return play.own_variables(host, with_the_plays) - {_PATTERN}
+        return play.own_variables(host, with_the_plays) - _FOR_ALL_HOSTS
 
     @cache
     def all_are_meant() -> bool:

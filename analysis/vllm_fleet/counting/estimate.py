@@ -60,6 +60,7 @@ class Estimate:
         self.fit = fit
         self.demand = demand
         self.slo = slo
+        self._tried: dict[tuple[int, float], bool] = {}
         of_this_peak = [each for each in fleets if math.isclose(each.peak_rate, demand.peak_rate, rel_tol=1e-6)]
         self.fleets = [each for each in of_this_peak if not each.is_too_short]
         self.has_too_short_replays = len(self.fleets) < len(of_this_peak)
@@ -83,7 +84,9 @@ class Estimate:
     @property
     def caution(self) -> float:
         """The factor by which a confirmed fleet may be slower: for the server's noise, and for the luck of arrivals."""
-        margin = self.fit.margin(self.simulated or 1)
+        return self.with_the_luck_of_arrivals(self.fit.margin(self.simulated or 1))
+
+    def with_the_luck_of_arrivals(self, margin: float) -> float:
         if self.demand.has_times:
             return margin
         in_a_window = max(self.demand.peak_rate * WINDOW_SECONDS, _LEAST_IN_A_WINDOW)
@@ -92,12 +95,28 @@ class Estimate:
     @cached_property
     def most(self) -> int | None:
         """The hosts that it takes if the server is as slow as its runs allow. None if idle ones would then miss."""
-        return self.simulated and self.search.hosts_for_hard_windows(self.caution, least=self.simulated)
+        return self.most_if_slower(1)
+
+    def most_if_slower(self, factor: float) -> int | None:
+        """The hosts that it takes if the server is slower still, by this factor."""
+        return self.simulated and self.search.hosts_for_hard_windows(factor * self.caution, least=self.simulated)
 
     def needed_if_faster(self, factor: float) -> int | None:
         """The hosts that it takes if the server is faster by this factor."""
         hosts = self.search.hosts_for_hard_windows(1 / factor)
         return min(hosts, self.needed) if hosts and self.needed else hosts
+
+    def would_do(self, hosts: int, faster_by: float) -> bool:
+        """Whether so many hosts meet the SLO if the server is faster by this factor. A replay's miss stands."""
+        if hosts <= self.most_that_missed or hosts * self.search.safe_rate < self.demand.peak_rate:
+            return False
+        for (tried, factor), met in self._tried.items():  # A simulation takes a while, and an earlier one may tell.
+            if met and tried <= hosts and factor <= faster_by:
+                return True
+            if not met and tried >= hosts and factor >= faster_by:
+                return False
+        self._tried[hosts, faster_by] = self.search.worst_trial(hosts, 1 / faster_by).slo_check.meets
+        return self._tried[hosts, faster_by]
 
     @property
     def most_that_missed(self) -> int:
@@ -167,7 +186,19 @@ class Estimate:
     @cached_property
     def at_the_peak(self) -> Trial:
         """The worst window on the recommended hosts, or on as many as leave each request alone."""
-        return self.search.worst_trial(self.enough or self.needed or self.search.idle_hosts, 1)
+        return self.search.worst_trial(self._hosts_at_the_peak, 1)
+
+    @property
+    def in_flight_at_the_peak(self) -> float:
+        """The requests that one host then has at a time, on average."""
+        trial = self.at_the_peak
+        start, end = trial.window
+        within = (trial.schedule.times >= start) & (trial.schedule.times <= end)
+        return float(trial.outcome.latencies[within].sum()) / max(end - start, 1) / self._hosts_at_the_peak
+
+    @property
+    def _hosts_at_the_peak(self) -> int:
+        return self.enough or self.needed or self.search.idle_hosts
 
     @property
     def why_no_replay(self) -> str | None:

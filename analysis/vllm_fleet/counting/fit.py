@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -34,26 +35,33 @@ _LEAST_REACH = 8
 @dataclass(frozen=True)
 class Fit:
     model: ServerModel
-    noise: float  # The standard deviation of the log of a start's speed.
+    scatter: float  # The sum of squares of the logs of its starts' speeds, about their mean.
     starts: int  # Of the server, on which it rests.
     most_in_flight: float  # In any run, on average.
+
+    @property
+    def noise(self) -> float:
+        """The standard deviation of the log of a start's speed."""
+        return _pooled_noise([self])[0]
 
     def margin(self, hosts: float = math.inf) -> float:
         """Returns the factor by which so many hosts may be slower or faster than the model, at 95% on either side.
 
         It is a prediction interval: each host is one more start, and only many of them average out.
         """
-        t = stdtrit(_freedom(self.starts), _CONFIDENCE)
-        return math.exp(t * self.noise * math.sqrt(1 / self.starts + 1 / hosts))
+        return _margin(*_pooled_noise([self]), self.starts, hosts)
+
+    def margin_among(self, fits: Sequence["Fit"], starts: int, hosts: float = math.inf) -> float:
+        """Returns its margin after so many starts, by the noise of all these fits, or by its own if that is more."""
+        noise, freedom = _pooled_noise(fits)
+        return _margin(max(noise, self.noise), freedom, starts, hosts)
 
 
 def fit_server(runs: Sequence[Run]) -> Fit | None:
     """Returns None if no run says what it sent. The method is least squares with priors, and a speed for each run."""
     from scipy.optimize import least_squares  # Late, so that a report without a count does not wait for it.
 
-    chosen = []
-    for repeats in group_by([run for run in runs if not run.disturbed] or runs, lambda run: run.load).values():
-        chosen += sorted(repeats, key=lambda run: run.turn[::-1])[:_RUNS_A_LOAD]  # Of as many starts as can be.
+    chosen = _of_many_starts([run for run in runs if not run.disturbed] or runs)
     observations = [found for run in chosen if (found := observe(run, _REQUESTS_IN_ALL // len(chosen)))]
     if not observations:
         return None
@@ -62,19 +70,34 @@ def fit_server(runs: Sequence[Run]) -> Fit | None:
     by_start = group_by(zip(observations, logs[len(_USUAL) :], strict=True), lambda pair: pair[0].run.sample)
     slowness = [statistics.fmean(log for _, log in pairs) for pairs in by_start.values()]
     centre = statistics.fmean(slowness)
-    squares = _WEIGHT_OF_USUAL * _USUAL_NOISE**2 + sum((each - centre) ** 2 for each in slowness)
     model = problem.model(logs).slowed(math.exp(centre))
     most_in_flight = max(each.in_flight for each in observations)
     return Fit(
         replace(model, known_batch=max(_REACH * most_in_flight / model.limits.copies, _LEAST_REACH)),
-        noise=math.sqrt(squares / _freedom(len(slowness))),
+        scatter=sum((each - centre) ** 2 for each in slowness),
         starts=len(slowness),
         most_in_flight=most_in_flight,
     )
 
 
-def _freedom(starts: int) -> int:
-    return _WEIGHT_OF_USUAL + starts - 1
+def _of_many_starts(runs: Sequence[Run]) -> list[Run]:
+    """Returns a few runs at each load. Where loads shared their starts, each takes those that the others left."""
+    chosen: list[Run] = []
+    for repeats in group_by(runs, lambda run: run.load).values():
+        taken = Counter(run.sample for run in chosen)
+        chosen += sorted(repeats, key=lambda run: (run.turn[1], taken[run.sample], run.turn[0]))[:_RUNS_A_LOAD]
+    return chosen
+
+
+def _margin(noise: float, freedom: int, starts: int, hosts: float) -> float:
+    return math.exp(stdtrit(freedom, _CONFIDENCE) * noise * math.sqrt(1 / starts + 1 / hosts))
+
+
+def _pooled_noise(fits: Sequence[Fit]) -> tuple[float, int]:
+    """Returns the noise and its degrees of freedom."""
+    freedom = _WEIGHT_OF_USUAL + sum(fit.starts - 1 for fit in fits)
+    squares = _WEIGHT_OF_USUAL * _USUAL_NOISE**2 + sum(fit.scatter for fit in fits)
+    return math.sqrt(squares / freedom), freedom
 
 
 class _Problem:

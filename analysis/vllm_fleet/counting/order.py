@@ -57,7 +57,7 @@ def choose_order(
     slowest = {}
     for each in counted:
         if each.price or not by_cost:
-            instances = [counts[other] for other in counted if other is each or _are_twins(other, each)]
+            instances = [counts[other] for other in counted if other is each or are_twins(other, each)]
             one = max(instances, key=lambda instance: (instance.recommended, -instance.capacity.best_speed))
             slowest[one.capacity] = one
     if not slowest:
@@ -82,11 +82,17 @@ def choose_order(
             reason = f"{name} is of the same type as {best.capacity.series.name}, and misses the SLO"
             doubts.append(undecided_on(each, reason, Remedy.NONE))
     same_work = [each for each in others if did_like_work(best.capacity, each.capacity)]
-    twins = [counts[each] for each in counted if _are_twins(each, best.capacity)]
+    twins = [counts[each] for each in counted if are_twins(each, best.capacity)]
     return Order(best, same_work, twins, list(dict.fromkeys(doubts)), _unconfirmed(best))
 
 
-def _are_twins(one: Capacity, other: Capacity) -> bool:
+def joint_margin(*margins: float) -> float:
+    """Returns the factor by which a ratio may be off, given those by which its independent parts may be."""
+    return math.exp(math.hypot(*map(math.log, margins)))
+
+
+def are_twins(one: Capacity, other: Capacity) -> bool:
+    """Whether they are one server on two machines of one type."""
     return one is not other and look_alike(one, other) and did_like_work(one, other)
 
 
@@ -113,8 +119,7 @@ def _doubts_about(best: HostCount, other: HostCount, hosts_to_win: float) -> Ite
         yield too_noisy(f"{ours.series.name} or {name} has one run, so the noise is unknown", [ours, theirs])
         return
     apart = margin_between(ours.series, theirs.series)
-    faster_by = math.exp(math.hypot(math.log(best.margin), math.log(other.margin), math.log1p(apart)))
-    if other.needed_if_faster(faster_by) >= hosts_to_win:
+    if other.needed_if_faster(joint_margin(best.margin, other.margin, 1 + apart)) >= hosts_to_win:
         return
     if apart and other.needed_if_faster(1 + apart) < hosts_to_win:
         yield UndecidedReason(f"{name} would need less on a machine or a day that is {apart:.0%} faster", Remedy.NONE)

@@ -26,6 +26,7 @@ STEPS: dict[str, list[Step]] = {
     formats.STUDY_FORMAT: [results_1_to_2.study],
     formats.TUNING_FORMAT: [results_1_to_2.tuning],
     formats.REPORT_FORMAT: [_unchanged],
+    formats.DECISION_FORMAT: [_unchanged],
     formats.MANIFEST_FORMAT: [host_1_to_2.manifest],
     formats.ACTIVE_STUDY_FORMAT: [host_1_to_2.active_study],
     formats.LAUNCHED_PLAN_FORMAT: [host_1_to_2.launched_plan],

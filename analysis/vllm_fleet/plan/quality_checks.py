@@ -31,7 +31,7 @@ def check_points(software: Software) -> list[PlannedPoint]:
     points = []
     for server in software.sized.servers:
         family = families[study.family_of(server.model)]
-        if _is_checked(study, software.facts, family):
+        if is_checked(study, software.facts, family):
             points.append(_point(software, server, family))
     return points
 
@@ -47,7 +47,7 @@ def min_score_problems(study: Study) -> list[str]:
     ]
 
 
-def _is_checked(study: Study, facts: HostFacts, family: list[Server]) -> bool:
+def is_checked(study: Study, facts: HostFacts, family: list[Server]) -> bool:
     """Unless the user has said, it is whenever the family's servers may answer differently, or there is a task."""
     if study.quality is not None:
         return study.quality

@@ -25,6 +25,7 @@ from vllm_fleet.contract.formats import FORMAT_VERSION, REPORT_FORMAT
 from vllm_fleet.counting.host_count import HostCount
 from vllm_fleet.kinds import DEFAULT_KIND
 from vllm_fleet.kinds.base import WorkloadKind
+from vllm_fleet.report.export_decision import decision_view
 from vllm_fleet.report.export_quality import gap_json, quality_json
 from vllm_fleet.report.findings import Findings
 from vllm_fleet.report.group_findings import GroupFindings
@@ -93,6 +94,7 @@ def report_json(findings: Findings, summary: str, answer: Sequence[str], rows: S
             for each in findings.upgrades
         ],
         "hosts": [asdict(host) for host in findings.hosts],
+        "decision": decision_view(findings.standings) if findings.standings else None,
         "models": _model_choice(findings),
         "groups": [_group(each, findings) for each in findings.groups],
         "tuning": [tuning.model_dump() for tuning in results.tunings],

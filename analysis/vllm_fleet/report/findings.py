@@ -20,7 +20,9 @@ from vllm_fleet.compare.verdict.upgrades import UpgradeJudge
 from vllm_fleet.contract.run_record import Status
 from vllm_fleet.counting.host_count import HostCount
 from vllm_fleet.counting.host_counter import HostCounter
+from vllm_fleet.counting.measured_candidate import MeasuredCandidate
 from vllm_fleet.counting.order import choose_order
+from vllm_fleet.counting.standings import Standings
 from vllm_fleet.report.group_findings import GroupFindings
 from vllm_fleet.report.model_choice import ModelChoice, choose_model
 from vllm_fleet.report.options import Options
@@ -144,9 +146,22 @@ class Findings:
         return list(by_check.values())
 
     @cached_property
+    def standings(self) -> Standings | None:
+        """Those of `decide`'s candidates under this report's options, if the results are of one decision alone."""
+        options = self.options
+        if len(self.results.decisions) != 1 or len(self.studies) > 1 or not options.slo:
+            return None
+        (decision,) = self.results.decisions
+        measured = []
+        for candidate in decision.candidates:
+            priced = candidate.model_copy(update={"price": options.prices.get(candidate.host)})
+            measured.append(MeasuredCandidate(priced, self.results.runs, options.slo, options.target_rate))
+        return Standings(decision, measured, options.min_score)
+
+    @cached_property
     def model_choice(self) -> ModelChoice | None:
         """The models that had the leading workload, if there are several or a least score is asked for."""
-        if not self.groups:
+        if not self.groups or self.standings:
             return None
         first = self.leading_groups[0].group
         models = []

@@ -59,6 +59,8 @@ def report_blocks(findings: Findings, screen: FirstScreen, answer: Sequence[Line
         warnings[_MAX_WARNINGS:] = [("More", f"{plural(more, 'further warning')} under All findings.")]
     if details := [*screen.details, *warnings]:
         yield Bullets(details)
+    if screen.last_table:
+        yield screen.last_table
     yield from first_charts
     if findings.groups:
         yield Heading("Terms")
@@ -90,7 +92,7 @@ def _group_section(each: GroupFindings, findings: Findings, charts: Mapping[str,
     yield traffic_bullets(each.group)
     yield measurements.servers_table(each.group)
     yield lengths_table(each.group)
-    if len(findings.groups) > 1:
+    if len(findings.groups) > 1 and not findings.standings:
         yield Bullets(list(ranking_lines(each, findings.options, "")))
     if charts is None:
         yield Paragraph("This report has reached its limit of charts. Report on fewer results to get these.")

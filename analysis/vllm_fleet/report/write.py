@@ -15,7 +15,7 @@ from vllm_fleet.report.changed_replies import changed_replies
 from vllm_fleet.report.findings import Findings
 from vllm_fleet.report.options import Options
 from vllm_fleet.report.outline import report_blocks
-from vllm_fleet.report.page import Figure, render
+from vllm_fleet.report.page import Figure, WarningLine, render
 from vllm_fleet.report.saved_tolerance import saved_thresholds
 from vllm_fleet.report.sections.all_findings import finding_lines, headline_table
 from vllm_fleet.report.sections.first_screen import first_screen_of
@@ -72,8 +72,12 @@ def write_results(results: Results, out: Path, options: Options) -> ReportSummar
         raise FleetError(
             f"{out}: the report cannot be written there ({error.strerror}). Give another folder."
         ) from None
-    others = [sentence for sentence in sentences if sentence != first_line]
-    text = "\n".join([first_line, *others, "", table_text(headline)]).rstrip()
+    if screen.last_table:  # Its first screen is the whole answer.
+        shown = [*screen.details, *(line for line in answer if isinstance(line, WarningLine))]
+        others = [printable(f"{lead}: {rest}") for lead, rest in shown]
+    else:
+        others = [sentence for sentence in sentences if sentence != first_line]
+    text = "\n".join([first_line, *others, "", table_text(screen.last_table or headline)]).rstrip()
     return ReportSummary(out / "report.md", text, changed)
 
 

@@ -13,11 +13,12 @@ from vllm_fleet.results.measurement import UnreadFile
 
 # A report is usually written into the folder that it reads.
 TUNED_FILE = "tuned.yml"
+DECIDED_FILE = "decided.yml"
 REPORT_JSON = "report.json"
 CHANGED_REPLIES = "changed-replies.csv"
 CHART_FOLDER = "charts"
 CHART_NAME = re.compile(r"(throughput|latency|speedup-[a-z]+|cost|choice|upgrade|history|load)-[0-9a-f]{8}\.svg")
-_REPORT_FILES = {"report.md", "report.html", "runs.csv", TUNED_FILE, CHANGED_REPLIES}
+_REPORT_FILES = {"report.md", "report.html", "runs.csv", TUNED_FILE, DECIDED_FILE, CHANGED_REPLIES}
 
 
 @dataclass

@@ -10,7 +10,7 @@ from pathlib import Path
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.common.run_folders import RECORD_FILE, RESULT_FILE, SUMMARY_FILE
 from vllm_fleet.common.untrusted_values import dig, printable
-from vllm_fleet.contract.formats import RUN_FORMAT, STUDY_FORMAT, TUNING_FORMAT
+from vllm_fleet.contract.formats import DECISION_FORMAT, RUN_FORMAT, STUDY_FORMAT, TUNING_FORMAT
 from vllm_fleet.results.find_files import Folder, file_identity, find_result_folders
 from vllm_fleet.results.importers import aiperf, vllm_bench, vllm_ci_suite
 from vllm_fleet.results.importers.from_names import exclude_warm_ups
@@ -21,7 +21,8 @@ from vllm_fleet.results.json_documents import MAX_DOCUMENTS, TOO_MANY, read_docu
 from vllm_fleet.results.measurement import Run, UnreadableError, UnreadFile
 from vllm_fleet.results.missing.lost_study_files import hosts_without_study_file
 from vllm_fleet.results.native import reader
-from vllm_fleet.results.native.migrate_and_validate import read_study, read_tuning
+from vllm_fleet.results.native.decision import Decision
+from vllm_fleet.results.native.migrate_and_validate import read_decision, read_study, read_tuning
 from vllm_fleet.results.native.study_file import HostStudy, Planned
 from vllm_fleet.results.native.tuning import Tuning
 
@@ -44,6 +45,7 @@ class Results:
     runs: list[Run] = field(default_factory=list)
     studies: list[HostStudy] = field(default_factory=list)
     tunings: list[Tuning] = field(default_factory=list)
+    decisions: list[Decision] = field(default_factory=list)
     unread: list[UnreadFile] = field(default_factory=list)
 
     def missing(self) -> list[tuple[HostStudy, Planned]]:
@@ -74,7 +76,7 @@ def load_results(paths: Sequence[Path]) -> Results:
             loader.read_folder(folder)
     results.studies += hosts_without_study_file(folders, results.runs, loader.studies_by_folder)
     results.unread.sort(key=lambda each: (each.harmless, str(each.path)))
-    if not results.runs and not results.studies:
+    if not (results.runs or results.studies or results.decisions):
         causes = [printable(f"  {each.path}: {each.cause}.") for each in results.unread[:10]]
         where = printable(", ".join(map(str, paths)))
         raise FleetError("\n".join([f"{where}: no results could be read. Give result files or folders.", *causes]))
@@ -181,6 +183,9 @@ class _Loader:
             return []
         if document.get("format") == TUNING_FORMAT:
             self.results.tunings.append(read_tuning(path, document))
+            return []
+        if document.get("format") == DECISION_FORMAT:
+            self.results.decisions.append(read_decision(path, document))
             return []
         if isinstance(document.get("benchmarks"), list):
             return import_guidellm(path, document)

@@ -22,6 +22,10 @@ class Budget:
     def runs(self) -> int:
         return len(self._made)
 
+    @property
+    def seconds(self) -> float:
+        return sum(done.seconds for done in self.rounds)
+
     def spend(self, done: Round) -> None:
         """Count a round. It may list runs of an earlier one, to which it added repeats."""
         new = set(map(_start_at_load, done.runs)) - self._made
@@ -37,8 +41,7 @@ class Budget:
             return True
         whole = mean(self._seconds_a_run[False] or [0])
         sliced = mean(self._seconds_a_run[True] or [_SLICED_OVER_WHOLE * whole])
-        spent = sum(done.seconds for done in self.rounds)
-        return spent + whole_runs * whole + sliced_runs * sliced + more_seconds <= self._max_minutes * 60
+        return self.seconds + whole_runs * whole + sliced_runs * sliced + more_seconds <= self._max_minutes * 60
 
 
 def _start_at_load(run: Run) -> object:

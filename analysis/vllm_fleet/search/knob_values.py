@@ -25,6 +25,7 @@ from vllm_fleet.study.settings import Settings
 # Those that usually matter most come first, in case the budget ends early.
 BUILT_IN = ("dtype", "binding", "layout", "enforce_eager", "max_num_batched_tokens", "max_num_seqs", "preload")
 _CORES_A_COPY = (32, 16, 8, 4)
+_FAR_FASTER = 1.2
 _CHECKPOINT_DTYPES = {"bf16": "bfloat16", "fp16": "float16"}
 
 
@@ -51,6 +52,22 @@ def values_of(knob: str, subject: Subject, current: Settings, host_gb_s: float |
         "preload": ["auto", []],
     }
     return values[knob]
+
+
+def likely_faster_layout(subject: Subject) -> dict[str, object] | None:
+    """Return a layout that is estimated to be far faster than the sized one, unless the user has chosen one."""
+    settings = subject.server.settings
+    chosen = {settings.tensor_parallel_size, settings.data_parallel_size, settings.omp_threads_bind}
+    if chosen != {"auto"} or "layout" in subject.study.knobs:
+        return None
+    host_gb_s = subject.study.bandwidth_gbs
+    layout = subject.layout(settings)
+    reserved_a_rank = layout.reserved_cpus // (layout.tensor_parallel_size * layout.data_parallel_size)
+    best = _layouts(subject, settings, reserved_a_rank, host_gb_s)[0]
+    sized = _estimated_rate(subject, settings, host_gb_s)
+    return (
+        best if _estimated_rate(subject, turn(settings, "layout", best), host_gb_s) > _FAR_FASTER * sized > 0 else None
+    )
 
 
 def vllm_defaults(subject: Subject) -> Settings:

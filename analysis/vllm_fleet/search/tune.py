@@ -111,6 +111,10 @@ class Tuner:
             out_of_budget=self._out_of_budget or verdict == "undecided",
         )
 
+    @property
+    def seconds(self) -> float:
+        return self._budget.seconds
+
     def _check(self) -> None:
         subject = self.subject
         known = knob_names(subject)

@@ -3,26 +3,14 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-import yaml
-
 from vllm_fleet.common.files import write_atomically, write_json
 from vllm_fleet.results.find_files import TUNED_FILE
 from vllm_fleet.results.load import load_results
 from vllm_fleet.results.native.tuning import Tuning
+from vllm_fleet.search.inventory_text import inventory_text
 from vllm_fleet.study.settings import Settings
 
 _HEADER = "# Written by vllm-fleet tune. Name it after your inventory: -i inventory/hosts.yml -i tuned.yml\n"
-
-
-class _Dumper(yaml.SafeDumper):
-    def represent_text(self, text: str) -> yaml.ScalarNode:
-        """Mark a text with braces as unsafe, or Ansible would take it for a template."""
-        if any(opening in text for opening in ("{{", "{%", "{#")):
-            return self.represent_scalar("!unsafe", text, style='"')
-        return self.represent_str(text)
-
-
-_Dumper.add_representer(str, _Dumper.represent_text)
 
 
 def store_tuning(host_folder: Path, tuning: Tuning) -> None:
@@ -45,6 +33,5 @@ def write_tuned_inventory(study_folder: Path, earlier: Mapping[str, Mapping[str,
     if not by_host:
         return None
     hosts = {host: {"fleet_tuned": models} for host, models in by_host.items()}
-    text = yaml.dump({"all": {"hosts": hosts}}, Dumper=_Dumper, allow_unicode=True)
-    write_atomically(study_folder / TUNED_FILE, (_HEADER + text).encode())
+    write_atomically(study_folder / TUNED_FILE, (_HEADER + inventory_text({"hosts": hosts})).encode())
     return study_folder / TUNED_FILE

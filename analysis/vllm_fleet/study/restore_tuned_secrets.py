@@ -11,7 +11,7 @@ from vllm_fleet.upstream.flags import conceal_command, parse_flags
 def tuned_settings(study: Study, model: str) -> Settings:
     """Return a model's fleet_tuned, with each masked flag or variable taken from the rest of the study."""
     tuned = study.tuned.get(model, Settings())
-    sources = [study, study.models[model].settings]
+    sources = [study, study.models[model].settings, *study.variants.values()]
     sources += [turn(Settings(), knob, value) for knob, values in study.knobs.items() for value in values or []]
     changes: dict[str, object] = {}
     if any(MASK in word for word in tuned.extra_args):

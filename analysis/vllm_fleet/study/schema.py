@@ -133,6 +133,9 @@ class Study(Settings):
     builds: dict[Name, Build] = Field({}, description="Builds by name, to compare several. By default there is one.")
     variants: dict[Name, Settings] = Field({}, description="Sets of server settings by name, to compare several.")
     tuned: dict[Name, Settings] = Field({}, description="Server settings by model, as `tune` writes them.")
+    decided: dict[str, Any] = Field(
+        {}, description="What `decide` writes for `serve`. Each key stands in for the variable of that name."
+    )
     knobs: Annotated[dict[Text, list[Any] | None], AfterValidator(check_knobs)] = Field(
         {}, description="More for `tune` to try: values by setting, flag or variable. `null` holds a knob still."
     )

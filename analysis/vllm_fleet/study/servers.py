@@ -40,6 +40,10 @@ def chosen_models(study: Study) -> dict[str, Model]:
     return chosen
 
 
+def server_name(model: str, variant: str, build: str) -> str:
+    return "-".join([model, *(part for part in (variant, build) if part != DEFAULT)])
+
+
 def expand_servers(study: Study) -> list[Server]:
     servers: dict[str, Server] = {}
     common = study.as_recorded()
@@ -48,7 +52,7 @@ def expand_servers(study: Study) -> list[Server]:
         values = common
         for layer in (model.settings, tuned_settings(study, model_name), study.variants[variant]):
             values = merge(values, layer.model_dump(exclude_unset=True))
-        name = "-".join([model_name, *(part for part in (variant, build) if part != DEFAULT)])
+        name = server_name(model_name, variant, build)
         if name in servers:
             raise FleetError(f"fleet_models: two servers would be named {name}. Rename a model, variant or build.")
         workloads = {

@@ -21,7 +21,7 @@ PREFIX = "fleet_"
 DEFAULT = "default"
 _CLIENT = "fleet-client"
 _LOCATING = ("supervisor", "root", "user", "study", "results_dir", "reconnect_timeout", "status_timeout")
-PLACE = tuple(PREFIX + name for name in (*_LOCATING, "preset", "suite"))
+PLACE = tuple(PREFIX + name for name in (*_LOCATING, "preset", "suite", "decided"))
 SECTIONS: dict[str, type[BaseModel]] = {
     "models": Model,
     "workloads": Workload,
@@ -46,7 +46,7 @@ _BUILD_DEFAULTS = {
 def load_study(variables: Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Study:
     """Check a host's variables, and return its study. `overrides` replace whole variables, for a search's round."""
     given = {name.removeprefix(PREFIX): value for name, value in variables.items() if name.startswith(PREFIX)}
-    values = merge(_base(given), given) | dict(overrides or {})
+    values = merge(_base(given), given) | _decided(given) | dict(overrides or {})
     for section in SECTIONS.keys() - {"serve"}:  # There, a name alone is an entry.
         if isinstance(values.get(section), dict):
             values[section] = {name: entry for name, entry in values[section].items() if entry is not None}
@@ -69,7 +69,8 @@ def load_study(variables: Mapping[str, Any], overrides: Mapping[str, Any] | None
 
 def load_place(variables: Mapping[str, Any], overrides: Mapping[str, Any]) -> Study:
     """Return a study with only the variables that say where it is, on its host and on the controller."""
-    given = {name.removeprefix(PREFIX): value for name, value in variables.items()} | dict(overrides)
+    given = {name.removeprefix(PREFIX): value for name, value in variables.items()}
+    given |= _decided(given) | dict(overrides)
     if given.get("suite"):
         given.setdefault("study", suite_name(str(given["suite"])))
     elif given.get("preset"):
@@ -119,6 +120,12 @@ def _inherit(inherited: dict[str, Any], build: Any, *, version_is_set: bool) -> 
     if in_wheel_name and "version" not in build and ("source" in build or not version_is_set):
         values["version"] = in_wheel_name[1]
     return values
+
+
+def _decided(given: dict[str, Any]) -> dict[str, Any]:
+    """One variable holds these, because any group_vars would win over plain ones in an inventory file."""
+    decided = given.get("decided")
+    return decided if isinstance(decided, dict) else {}
 
 
 def _base(given: dict[str, Any]) -> dict[str, Any]:

@@ -110,6 +110,9 @@ class Workload(Strict):
     )
     natural_stop: bool = Field(False, description="Let replies end early. Servers then do unequal work.")
     prompts: Count = Field(128, description="Requests a run, for `concurrency` and `rate`.")
+    waves: Count | None = Field(
+        None, description="Shortens the runs at a low `concurrency`, to so many requests for each that is in flight."
+    )
     concurrency: OneOrMore[Count] = Field([], description="Load points: requests kept in flight.")
     burst: OneOrMore[Count] = Field([], description="Load points: requests all sent at once.")
     rate: OneOrMore[Positive] = Field([], description="Load points: Poisson arrivals a second.")
@@ -201,7 +204,9 @@ class Workload(Strict):
     @property
     def loads(self) -> list[LoadPoint]:
         loads: list[LoadPoint] = []
-        loads += [{"shape": "concurrency", "value": value, "prompts": self.prompts} for value in self.concurrency]
+        for value in self.concurrency:
+            prompts = min(self.waves * value, self.prompts) if self.waves else self.prompts
+            loads.append({"shape": "concurrency", "value": value, "prompts": prompts})
         loads += [{"shape": "burst", "value": value, "prompts": value} for value in self.burst]
         loads += [{"shape": "rate", "value": value, "prompts": self.prompts} for value in self.rate]
         return loads

@@ -110,6 +110,15 @@ class Host:
                 self.runs.append(self._run(sent, Load("concurrency", value, prompts), repeat, concurrency=value))
         return self.runs
 
+    def one_start(self, loads, repeat):
+        """All the loads on one server, as with `fleet_restart: repeat`."""
+        hardware = self._started()
+        for load in loads:
+            run = self._run(self._sample(load.prompts, repeat), load, repeat, load.concurrency, hardware)
+            run.sample = f"{self.name}/start {repeat}"
+            self.runs.append(run)
+        return self.runs[-len(loads) :]
+
     def rates(self, loads, prompts=64, repeats=1):
         for repeat in range(1, repeats + 1):
             for value in loads:
@@ -136,13 +145,18 @@ class Host:
     def replay(self, estimate, hosts, shares=3):
         folder = self.world.folder / ".replays"
         for file in write_replays(estimate, hosts, ModelTask.GENERATE, folder, shares=shares, least_seconds=60):
-            rows = map(json.loads, Path(file.path).read_text().splitlines())
-            sent = [
-                Request(row["timestamp"], row["input_length"], row["output_length"], row["hash_ids"]) for row in rows
-            ]
-            run = self._run(sent, Load("replayed rate", file.rate, file.prompts), repeat=1)
-            run.replay, run.profile = file.replay, None
-            self.replays.append(run)
+            self.replay_file(file)
+
+    def replay_file(self, file):
+        rows = map(json.loads, Path(file.path).read_text().splitlines())
+        sent = [Request(row["timestamp"], row["input_length"], row["output_length"], row["hash_ids"]) for row in rows]
+        run = self._run(sent, Load("replayed rate", file.rate, file.prompts), repeat=1)
+        run.replay, run.profile = file.replay, None
+        self.replays.append(run)
+        return run
+
+    def _started(self):
+        return self.hardware.slowed(math.exp(self.chance.gauss(0, self.noise)))
 
     def _sample(self, prompts, repeat):
         """Whole conversations, which are the same for every host."""
@@ -152,9 +166,9 @@ class Host:
         drawn = random.Random(repeat).sample(list(by_conversation.values()), prompts)
         return [each for conversation in drawn for each in conversation][:prompts]
 
-    def _run(self, sent, load, repeat, concurrency=None):
+    def _run(self, sent, load, repeat, concurrency=None, hardware=None):
         number = len(self.runs) + len(self.replays)
-        hardware = self.hardware.slowed(math.exp(self.chance.gauss(0, self.noise)))
+        hardware = hardware or self._started()
         done = carry(hardware, sent, concurrency=concurrency, seed=self.chance.random())
         seconds = max(each.end for each in done) - done[0].time
         read, written = sum(each.prompt for each in done), sum(each.reply for each in done)

@@ -62,6 +62,10 @@ class Display:
         elif event.kind == "problem" or (event.kind == "change" and self._shows_changes):
             self._console.print("\n".join(event.lines))
 
+    def say(self, text: str) -> None:
+        """Shows a command's own words, which Ansible's output does not have."""
+        self._console.print(text)
+
     def show_runner_event(self, event: dict[str, Any]) -> None:
         data = event.get("event_data", {})
         line = event.get("stdout", "").strip()

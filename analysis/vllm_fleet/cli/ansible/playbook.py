@@ -40,6 +40,10 @@ _DEFAULT_INVENTORY = Path("inventory/hosts.yml")
 _RUN_NAME = "playbook"
 
 
+class NoHostSelected(FleetError):
+    """The inventories are sound, and leave no host of ours."""
+
+
 @dataclass
 class PlaybookResult:
     failures: dict[str, str] = field(default_factory=dict)  # By host.
@@ -87,7 +91,7 @@ class PlaybookResult:
             if code and (cause := why_ansible_stopped(chatter, inventories)):
                 raise FleetError(cause)
             remedy = "Add yours to the inventory, or name one with a comma, as in `-i myhost,`. Check -l and -e too."
-            raise FleetError(f"No host was selected. {remedy}")
+            raise NoHostSelected(f"No host was selected. {remedy}")
         if code and not self.failures:
             self.failures["ansible"] = chatter
 
@@ -105,7 +109,7 @@ def run_playbook(name: str, target: Target, display: Display | None = None) -> P
     # In check mode, the changes are the command's answer, which it prints itself.
     shown = display or Display(target.verbosity, shows_changes=not target.check_mode)
     config = AnsibleConfig()
-    inventories = _named_inventories(target, config) or config.listed("DEFAULT_HOST_LIST")
+    inventories = inventories_of(target, config)
     require_utf8(inventories, target.extra_vars or [])
     passwords = answers_to_prompts(target.access, config)
     output = OutputFilter()
@@ -163,7 +167,12 @@ def _discard_what_is_written_to(path: Path) -> None:
     threading.Thread(target=path.read_bytes, daemon=True).start()
 
 
-def _named_inventories(target: Target, config: AnsibleConfig) -> list[str]:
+def inventories_of(target: Target, config: AnsibleConfig) -> list[str]:
+    """The inventories that Ansible reads."""
+    return named_inventories(target, config) or config.listed("DEFAULT_HOST_LIST")
+
+
+def named_inventories(target: Target, config: AnsibleConfig) -> list[str]:
     """The inventories that Ansible is given with -i."""
     if not target.inventory and not config.user_names_an_inventory and _DEFAULT_INVENTORY.exists():
         return [str(_DEFAULT_INVENTORY)]
@@ -171,7 +180,7 @@ def _named_inventories(target: Target, config: AnsibleConfig) -> list[str]:
 
 
 def _arguments(target: Target, config: AnsibleConfig) -> list[str]:
-    inventories = _named_inventories(target, config)
+    inventories = named_inventories(target, config)
     arguments = [word for inventory in inventories for word in ("-i", inventory)]
     for variables in target.extra_vars or []:
         arguments += ["-e", variables]

@@ -26,10 +26,7 @@ def command(
         Literal["concurrency", "rate"] | None,
         typer.Option(help="Search requests in flight, or Poisson arrivals a second, and count no hosts."),
     ] = None,
-    target_rate: Annotated[
-        float | None,
-        typer.Option(metavar="N", min=1e-6, max=1e6, help="The peak to count hosts for, in requests a second."),
-    ] = None,
+    target_rate: options.TargetRate = None,
     highest: Annotated[
         float | None, typer.Option("--max", min=0.001, max=1e6, help="The highest load to try. [default: 256, or 32/s]")
     ] = None,

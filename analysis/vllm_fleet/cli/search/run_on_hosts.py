@@ -1,5 +1,6 @@
 """Runs a search on each host, side by side, with each round as an ordinary study."""
 
+import copy
 import json
 import sys
 import uuid
@@ -20,7 +21,7 @@ from vllm_fleet.cli.ansible.playbook import PlaybookResult, run_playbook
 from vllm_fleet.cli.ansible.private_folder import private_folder
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.common.run_folders import search_study_name
-from vllm_fleet.contract.action_results import CHECK_VARIABLES, COLLECT, PREFLIGHT, SURVEY
+from vllm_fleet.contract.action_results import CHECK_VARIABLES, COLLECT, PREFLIGHT, READ_VARIABLES, SURVEY, Preflight
 from vllm_fleet.contract.facts import HostFacts
 from vllm_fleet.control.events import Event
 from vllm_fleet.control.preflight.quality_gate import QualityGate
@@ -46,13 +47,16 @@ class SearchedHost:
 class Search:
     """A search over the target's hosts, which it reads when it is made. Its study is named STUDY-`suffix`."""
 
-    def __init__(self, target: Target, suffix: str, slo: str | None) -> None:
+    def __init__(
+        self, target: Target, suffix: str, slo: str | None, variables: Mapping[str, Variables] | None = None
+    ) -> None:
+        """`variables` replace those of each host's study."""
         self.target = target.setting(slo=slo)
         self.hosts: dict[str, SearchedHost] = {}
         with private_folder() as private:
-            survey = _survey(self.target, private)
+            survey = _survey(_with_overrides(self.target, variables or {}, private), private)
             for host, answer in survey.of(SURVEY).items():
-                study = Study.model_validate(json.loads(Path(answer["study_file"]).read_bytes()))
+                study = _read_study(answer["study_file"])
                 name = search_study_name(study.study, suffix)
                 folder = Path(survey.of(CHECK_VARIABLES)[host]["folder"]).with_name(name)
                 self.hosts[host] = SearchedHost(study, answer["facts"], folder)
@@ -65,7 +69,34 @@ class Search:
         return host_folder(self.hosts[host].folder, host)
 
     def rounds(self, subject: Subject | UpgradeBuilds) -> Rounds:
-        return Rounds(self.folder_of(subject.host_name), subject.fingerprint, partial(self._launch, subject.host_name))
+        return self.rounds_on(subject.host_name, subject.fingerprint)
+
+    def rounds_on(self, host: str, fingerprint: str) -> Rounds:
+        return Rounds(self.folder_of(host), fingerprint, partial(self._launch, host))
+
+    def within(self, suffix: str) -> "Search":
+        """Returns a part of this search that keeps its runs in a study of its own, and shares all else."""
+        part = copy.copy(self)
+        part.hosts = {}
+        for host, each in self.hosts.items():
+            part.hosts[host] = replace(each, folder=each.folder.with_name(search_study_name(each.folder.name, suffix)))
+        return part
+
+    def plan(self, host: str, variables: Variables) -> Preflight:
+        """Returns what `vllm-fleet plan` would say of a round."""
+        with self._aimed_at([host], variables | {"study": self.hosts[host].folder.name}) as target:
+            outcome = run_playbook("playbooks/preflight.yml", target, display=self._display)
+        if answer := outcome.of(PREFLIGHT).get(host):
+            return answer
+        raise SearchStopped("\n".join(outcome.failures.values()))
+
+    def say(self, text: str) -> None:
+        self._display.say(text)
+
+    def let_serve(self, host: str) -> None:
+        """Brings back the host's served servers, if a round has paused them."""
+        if host in self._paused:
+            self._resume([host])
 
     def not_barred(self, host: str, subjects: list[Subject]) -> list[Subject]:
         """Returns the subjects that have not failed the quality check. If that leaves none, the host fails."""
@@ -129,8 +160,8 @@ class Search:
                     answers.append(search())
                 except (SearchStopped, FleetError) as error:
                     self._fail(host, str(error))
-            if is_last and host in self._paused:
-                self._resume([host])
+            if is_last:
+                self.let_serve(host)
             return answers
 
         with self._display, ThreadPoolExecutor(_HOSTS_AT_ONCE) as pool:
@@ -161,7 +192,7 @@ class Search:
             return
         with self._aimed_at(hosts, {}) as target:
             outcome = run_playbook("playbooks/steps/resume.yml", target, display=self._display)
-        self._paused -= set(hosts)
+        self._paused.difference_update(hosts)
         for host, failure in outcome.failures.items():
             self._fail(host, failure)
 
@@ -188,15 +219,31 @@ class Search:
     @contextmanager
     def _aimed_at(self, hosts: list[str], variables: Variables) -> Iterator[Target]:
         with private_folder() as folder:
-            overrides = folder / "round.json"
             limit = folder / "hosts"
-            overrides.write_text(json.dumps(variables))
             limit.write_text("\n".join(hosts))
+            target = _with_overrides(self.target, dict.fromkeys(hosts, variables), folder)
             # A search chooses its own loads, and needs each of them.
-            target = self.target.with_variables(
-                {OVERRIDES: str(overrides), SEARCH: self._id, "fleet_stop_at_slo": False}
-            )
-            yield replace(target, limit=f"@{limit}")
+            yield replace(target.with_variables({SEARCH: self._id, "fleet_stop_at_slo": False}), limit=f"@{limit}")
+
+
+def studies_of(target: Target) -> dict[str, Study]:
+    """Returns the variables of each of the target's hosts, which need not have anything to run. It makes no login."""
+    with private_folder() as private:
+        target = target.with_variables({"survey_folder": str(private)})
+        outcome = run_playbook("playbooks/steps/read_variables.yml", target)
+        if outcome.failures:
+            outcome.exit()
+        return {host: _read_study(answer["study_file"]) for host, answer in outcome.of(READ_VARIABLES).items()}
+
+
+def _read_study(path: str) -> Study:
+    return Study.model_validate(json.loads(Path(path).read_bytes()))
+
+
+def _with_overrides(target: Target, by_host: Mapping[str, Variables], folder: Path) -> Target:
+    path = folder / "overrides.json"
+    path.write_text(json.dumps(by_host))
+    return target.with_variables({OVERRIDES: str(path)})
 
 
 def _survey(target: Target, folder: Path, display: Display | None = None) -> PlaybookResult:

@@ -1,4 +1,4 @@
-"""Finds how a served server's hosts were counted, in the reports of its study and of that study's `capacity`."""
+"""Finds how a served server's hosts were counted, in the reports of its study, `decide` and `capacity`."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,8 +46,9 @@ class StoredCounts:
         self._remote = remote
         self._counts: list[Count] = []
         study = remote.study_folder
-        for folder in (study.with_name(search_study_name(study.name, "capacity")), study):
-            self._read(folder)
+        for search in ("capacity", "decide"):
+            self._read(study.with_name(search_study_name(study.name, search)))
+        self._read(study)
 
     def find(self, host: HostRecord, model: str, variant: str) -> Count | None:
         """Returns the count for a server on this type of host, and tells the user if it has none that fits."""

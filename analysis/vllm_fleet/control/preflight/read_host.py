@@ -1,6 +1,5 @@
 """Reads a host before anything there is changed."""
 
-import tempfile
 from functools import partial
 
 from ansible.errors import AnsibleError
@@ -10,6 +9,7 @@ from vllm_fleet.contract.action_results import Surveyed
 from vllm_fleet.contract.facts import HostFacts, HostQuery, Installed
 from vllm_fleet.contract.host_commands import FACTS
 from vllm_fleet.control.airgap.downloads import look_up_models
+from vllm_fleet.control.check_variables import hand_over_study
 from vllm_fleet.control.preflight.request_logs import prepare_logs
 from vllm_fleet.control.progress_text import problem_of
 from vllm_fleet.control.provision.secrets import download_secrets_for_host
@@ -21,7 +21,6 @@ from vllm_fleet.plan.host_checks import paths_in_flags, paths_to_probe
 from vllm_fleet.plan.models import model_queries
 from vllm_fleet.plan.request_lengths import RequestLengths
 from vllm_fleet.plan.subsets import SubsetPlanner
-from vllm_fleet.study.schema import PRIVATE
 from vllm_fleet.study.servers import expand_servers
 
 
@@ -59,9 +58,7 @@ def survey(remote: Remote, folder: str) -> Surveyed:
         raise FleetError(problem_of(error)) from None
     prepare_logs(remote)
     longest = _longest_requests(remote, facts, installed)
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=folder, delete=False) as file:
-        file.write(remote.study.model_dump_json(exclude=PRIVATE, exclude_unset=True))
-    return {"facts": facts, "longest_requests": longest, "study_file": file.name}
+    return {"facts": facts, "longest_requests": longest, **hand_over_study(remote, folder)}
 
 
 def _longest_requests(remote: Remote, facts: HostFacts, installed: Installed) -> list[int]:

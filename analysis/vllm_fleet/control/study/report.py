@@ -23,6 +23,7 @@ from vllm_fleet.study.variables import load_without_suite
 _READ_OF_ANY_HOST = (
     "fleet_preset",
     "fleet_study",
+    "fleet_decided",
     "fleet_price_per_hour",
     "fleet_currency",
     "fleet_baseline",

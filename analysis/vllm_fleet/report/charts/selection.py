@@ -44,6 +44,8 @@ def _first_charts(screen: FirstScreen, options: Options) -> Iterator[Figure]:
         builds = f"{upgrade.candidate} against {upgrade.baseline}"
         yield as_figure("upgrade", builds, "Change", partial(upgrade_chart, upgrade.outcome))
         return
+    if screen.count:
+        yield as_figure("load", screen.count.capacity.series.labels.model, _LOAD, partial(load_chart, screen.count))
     if not each:
         return
     title = each.group.title

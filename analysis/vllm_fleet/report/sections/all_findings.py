@@ -16,6 +16,7 @@ from vllm_fleet.report.sections.hardware_utilization import ceiling_lines
 from vllm_fleet.report.sections.history import history_lines
 from vllm_fleet.report.sections.quality import quality_lines
 from vllm_fleet.report.sections.tuning import tuning_line
+from vllm_fleet.report.text.decision import why_it_stands
 from vllm_fleet.report.text.formatting import bounded_cell, first_few, number, plural, sentence
 from vllm_fleet.report.text.rankings import name_of, ranking_lines
 from vllm_fleet.report.text.requests import request_lines
@@ -32,14 +33,10 @@ _LONG_STUDY = timedelta(days=14)
 def finding_lines(findings: Findings) -> list[Line]:
     groups = findings.leading_groups
     lines = [*_upgrades(findings), *map(tuning_line, findings.results.tunings[:_HEADLINE_ROWS])]
-    for each in groups[:_GROUPS_ANSWERED]:
-        scope = findings.scope_of(each)
-        lines += [*ranking_lines(each, findings.options, scope), *history_lines(each, scope)]
-    if len(groups) > _GROUPS_ANSWERED:
-        more = len(groups) - _GROUPS_ANSWERED
-        lines.append(("More", f"{plural(more, 'other pairing')} of model and workload: see their sections."))
-    if not groups:
-        lines.append(("No answer", "there is no usable serving run."))
+    if standings := findings.standings:
+        lines += [(each.candidate.name, f"{why_it_stands(each, standings)}.") for each in standings.ranked]
+    else:
+        lines += _rankings(findings)
     for each in groups:
         lines += request_lines(each.group, findings.scope_of(each))
     lines += _not_accepted(findings)
@@ -50,6 +47,19 @@ def finding_lines(findings: Findings) -> list[Line]:
     lines += ceiling_lines(findings)
     lines += [("Not to be trusted", caution) for caution in _cautions(findings)]
     return [*lines, *_prices(findings), *_caveats(findings)]
+
+
+def _rankings(findings: Findings) -> Iterator[Line]:
+    groups = findings.leading_groups
+    for each in groups[:_GROUPS_ANSWERED]:
+        scope = findings.scope_of(each)
+        yield from ranking_lines(each, findings.options, scope)
+        yield from history_lines(each, scope)
+    if len(groups) > _GROUPS_ANSWERED:
+        more = len(groups) - _GROUPS_ANSWERED
+        yield "More", f"{plural(more, 'other pairing')} of model and workload: see their sections."
+    if not groups:
+        yield "No answer", "there is no usable serving run."
 
 
 def _not_accepted(findings: Findings) -> list[Line]:
@@ -66,7 +76,7 @@ def headline_table(findings: Findings) -> Table:
     rows: list[Row] = []
     for each in findings.leading_groups:
         ranking = each.fastest
-        if not ranking or len(rows) >= _HEADLINE_ROWS:
+        if not ranking or findings.standings or len(rows) >= _HEADLINE_ROWS:
             continue
         rows.append(_headline_row(each, ranking.leader))
         for runner_up in ranking.runners_up[: _ROWS_A_GROUP - 1]:
@@ -189,7 +199,7 @@ def _caveats(findings: Findings) -> Iterator[Line]:
             "EPYC",
             f"{first_few(plain)} ran without AMD's zentorch kernels. Compare a build that has `extras: [zen]`.",
         )
-    if findings.passed_over:
+    if findings.passed_over and not findings.standings:
         places = [
             f"{run.server} on {study.host.name} above {run.passed_over_after}" for study, run in findings.passed_over
         ]

@@ -1,9 +1,10 @@
-"""Chooses a report's first screen: that of an upgrade, of a tuning, of several models or of one."""
+"""Chooses a report's first screen: that of a decision, of an upgrade, of a tuning, of several models or of one."""
 
 from collections.abc import Sequence
 
 from vllm_fleet.compare.verdict.upgrades import leading_upgrade
 from vllm_fleet.report.findings import Findings
+from vllm_fleet.report.sections.decision_screen import decision_screen
 from vllm_fleet.report.sections.models_screen import models_screen
 from vllm_fleet.report.sections.ranking_screen import ranking_screen
 from vllm_fleet.report.sections.screen import REASONS_SHOWN, FirstScreen
@@ -14,6 +15,8 @@ from vllm_fleet.results.native.tuning import Tuning
 
 
 def first_screen_of(findings: Findings) -> FirstScreen:
+    if findings.standings:
+        return decision_screen(findings.standings, findings.options)
     if any(map(is_an_upgrade, findings.upgrades)):
         return upgrade_screen(leading_upgrade(findings.upgrades), findings)
     if findings.results.tunings:

@@ -98,12 +98,7 @@ def cautions(estimate: Estimate) -> Iterator[str]:
         yield f"it is for your log's own texts, {texts:.3g} to a request, where those measured had {measured:.3g}"
     if estimate.demand.has_times and not estimate.demand.is_whole:
         yield "the log is so long that only the stretch around its peak was simulated"
-    trial = estimate.at_the_peak
-    start, end = trial.window
-    within = (trial.schedule.times >= start) & (trial.schedule.times <= end)
-    in_flight = (
-        float(trial.outcome.latencies[within].sum()) / max(end - start, 1) / (estimate.enough or estimate.needed or 1)
-    )
+    in_flight = estimate.in_flight_at_the_peak
     if in_flight > _FAR_BEYOND * max(estimate.fit.most_in_flight, 1):
         yield (
             f"each host would have about {in_flight:.0f} requests in flight, "

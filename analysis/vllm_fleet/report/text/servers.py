@@ -50,6 +50,18 @@ def server_words(series: Series, group: Group) -> str:
     return words
 
 
+def settings_in_words(run: Run) -> list[str]:
+    """Returns a server's version of vLLM, the settings that most change its speed or its clients, and the user's."""
+    words = [f"vLLM {run.facts.get('vLLM', 'of an unknown version')}"]
+    if run.facts.get("build source") == "community":
+        words[0] += " in a third party's build"
+    if "zentorch" in run.facts:
+        words.append("AMD's zentorch kernels")
+    words += [text.format(run.facts[name]) for name, text in _LAYOUT_WORDS.items() if run.facts.get(name, "1") != "1"]
+    names = dict.fromkeys(["dtype", "max_model_len", "kv_cache_gib", *run.given_settings])
+    return words + [_setting_words(name, run.facts[name]) for name in names if name in run.facts.keys() - _LAYOUT_WORDS]
+
+
 def own_settings_words(run: Run) -> list[str]:
     """Returns each setting that the user gave, such as `eager mode` or `--quantization fp8`."""
     return [_setting_words(name, run.facts[name]) for name in run.given_settings if name in run.facts]

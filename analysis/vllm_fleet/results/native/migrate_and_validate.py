@@ -8,12 +8,13 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 
 from vllm_fleet.common.cpulists import parse_cpu_list
 from vllm_fleet.common.untrusted_values import number
-from vllm_fleet.contract.formats import RUN_FORMAT, STUDY_FORMAT, TUNING_FORMAT
+from vllm_fleet.contract.formats import DECISION_FORMAT, RUN_FORMAT, STUDY_FORMAT, TUNING_FORMAT
 from vllm_fleet.contract.run_record import Record
 from vllm_fleet.contract.speed_estimates import Ceiling
 from vllm_fleet.kinds import KINDS
 from vllm_fleet.migrations import NewerFormat, NotMigrated, migrate
 from vllm_fleet.results.measurement import UnreadableError
+from vllm_fleet.results.native.decision import Decision
 from vllm_fleet.results.native.study_file import HostStudy
 from vllm_fleet.results.native.tuning import Tuning
 
@@ -34,6 +35,11 @@ def read_study(path: Path, document: object) -> HostStudy:
 def read_tuning(path: Path, document: object) -> Tuning:
     with _as_unreadable():
         return Tuning.model_validate(migrate(TUNING_FORMAT, document, path))
+
+
+def read_decision(path: Path, document: object) -> Decision:
+    with _as_unreadable():
+        return Decision.model_validate(migrate(DECISION_FORMAT, document, path))
 
 
 def read_record(path: Path, document: object) -> Record:

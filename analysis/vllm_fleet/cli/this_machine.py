@@ -1,4 +1,4 @@
-"""Fits the demo to this machine: which wheel, torch and Python it can get, and how it reaches the network."""
+"""This machine as a host, for the demo and `decide`: which wheel, torch and Python it can get, and its network."""
 
 import os
 import platform
@@ -7,16 +7,23 @@ import socket
 import subprocess
 import sys
 import uuid
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import yaml
 
+from vllm_fleet.cli.ansible.config import AnsibleConfig
+from vllm_fleet.cli.ansible.inventory_and_login import Target
+from vllm_fleet.cli.ansible.playbook import NoHostSelected, named_inventories
+from vllm_fleet.cli.search.run_on_hosts import studies_of
 from vllm_fleet.common import web
 from vllm_fleet.common.collection_files import resource
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.upstream.versions import DEFAULT_VERSION, release_of
 from vllm_fleet.upstream.wheels import wheel_for
 
+_NAME = "this-machine"
 _TORCH_INDEX = "https://download.pytorch.org/whl/cpu/torch/"
 _NETWORK_VARIABLE = re.compile(
     r"(https?|no|all)_proxy|SSL_CERT_(FILE|DIR)|\w+_CA_BUNDLE|HF_ENDPOINT|HF_HUB_(\w+_TIMEOUT|DISABLE_XET)"
@@ -25,32 +32,52 @@ _NETWORK_VARIABLE = re.compile(
 )
 
 
+def or_this_machine(target: Target) -> Target:
+    """Returns the target or, if the user has named no host anywhere, one that has only this machine."""
+    if target.inventory or target.limit:
+        return target
+    if named_inventories(target, config := AnsibleConfig()) or config.user_names_an_inventory:
+        with suppress(NoHostSelected):  # As with the empty groups that a checkout and `init` have.
+            studies_of(target)
+            return target
+    path = Path(_NAME, "hosts.yml").absolute()
+    _say(f"There is no inventory with hosts, so this machine is measured. All that it installs is in {path.parent}.")
+    if not path.exists():  # It is kept, so that a search goes on with the same build, and the user can add a price.
+        _write_inventory(path, {"fleet_supervisor": "process"})
+    return replace(target, inventory=[str(path)])
+
+
 def write_demo_inventory(folder: Path) -> list[Path]:
+    variables = {
+        "fleet_results_dir": str(folder / "results"),
+        # A new study each time, so that every figure printed was measured just now.
+        "fleet_study": f"demo-{uuid.uuid4().hex[:6]}",
+        "demo_prompts": str(resource("inventory/demo/prompts.json")),
+    }
+    _write_inventory(folder / "hosts.yml", variables)
+    return [resource("inventory/demo/study.yml"), folder / "hosts.yml"]
+
+
+def _write_inventory(path: Path, variables: dict[str, str]) -> None:
+    folder = path.parent
     if platform.system() != "Linux":
-        raise FleetError("The demo runs vLLM on this machine, which needs Linux. Use `vllm-fleet run` on a Linux host.")
+        raise FleetError("vLLM can run on this machine only under Linux. Use an inventory with a Linux host.")
     if not re.fullmatch(r"[\w./+@-]+", str(folder), re.ASCII):
-        raise FleetError(
-            f"--dir: vLLM cannot be preloaded from {folder}. Choose a path of letters, digits and . _ - + @"
-        )
-    path = folder / "hosts.yml"
+        raise FleetError(f"{folder}: vLLM cannot be preloaded from there. Use a path of letters, digits and . _ - + @")
     names = [name for name in sorted(os.environ) if _NETWORK_VARIABLE.fullmatch(name)]
     host = {
         "ansible_connection": "local",
         "ansible_python_interpreter": sys.executable,
         "ansible_remote_tmp": str(folder / "tmp"),
         "fleet_root": str(folder / "host"),
-        "fleet_results_dir": str(folder / "results"),
-        # A new study each time, so that every figure printed was measured just now.
-        "fleet_study": f"demo-{uuid.uuid4().hex[:6]}",
         "fleet_port": free_port(),
         # By reference, because a proxy's address may hold a password.
         "fleet_download_env": {name: f"{{{{ lookup('env', '{name}') }}}}" for name in names},
-        "demo_prompts": str(resource("inventory/demo/prompts.json")),
+        **variables,
         **_software(),
     }
     folder.mkdir(parents=True, exist_ok=True)
-    path.write_text(yaml.safe_dump({"all": {"hosts": {"this-machine": host}}}))
-    return [resource("inventory/demo/study.yml"), path]
+    path.write_text(yaml.safe_dump({"all": {"hosts": {_NAME: host}}}))
 
 
 def _software() -> dict[str, str]:

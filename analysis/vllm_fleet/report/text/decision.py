@@ -1,0 +1,76 @@
+"""A decision's candidates in words: what each is, what it would cost, and why it stands where it does."""
+
+from collections.abc import Iterator
+
+from vllm_fleet.counting.measured_candidate import MeasuredCandidate
+from vllm_fleet.counting.standings import Standings
+from vllm_fleet.report.text.formatting import HOURS_A_MONTH, money, plural
+from vllm_fleet.report.text.quality import score_words
+from vllm_fleet.report.text.workloads import without_acronyms
+
+_WEIGHTS = {"bf16": "16 bits", "fp16": "16 bits", "fp32": "32 bits", "w8a8": "8 bits"}
+
+
+def precision_of(each: MeasuredCandidate) -> str | None:
+    return each.capacity.series.example.precision if each.capacity else each.candidate.quantize
+
+
+def model_words(each: MeasuredCandidate) -> str:
+    """As in: Qwen/Qwen3-4B in 8 bits (W8A8)."""
+    precision = precision_of(each)
+    if not precision:
+        return each.candidate.model_id
+    name = f"{_WEIGHTS[precision]} ({precision.upper()})" if precision in _WEIGHTS else precision.upper()
+    return f"{each.candidate.model_id} in {name}"
+
+
+def monthly_cost(each: MeasuredCandidate) -> float | None:
+    hosts, price = each.hosts_to_order, each.candidate.price
+    return hosts * price * HOURS_A_MONTH if hosts and price else None
+
+
+def hosts_words(each: MeasuredCandidate) -> str:
+    hosts = plural(each.hosts_to_order or 0, "host")
+    return hosts if each.count and each.count.enough else f"about {hosts}"
+
+
+def cost_clause(each: MeasuredCandidate, currency: str | None) -> str:
+    cost = monthly_cost(each)
+    return f", for {money(cost, currency)} a month" if cost else ""
+
+
+def why_it_stands(each: MeasuredCandidate, standings: Standings) -> str:
+    """Returns the candidate's state with its cause, as a clause."""
+    state = standings.states[each]
+    quality = standings.quality(each)
+    score = standings.score(each)
+    if state == "cannot work":
+        return f"cannot work: {(each.why_it_cannot_work or '').rstrip('.')}"
+    if state == "fails on quality" and quality:
+        return f"fails the quality check: {quality.why}"
+    if state == "quality in doubt":
+        return f"cannot be recommended, as {standings.doubt_about_answers(each)}"
+    if state == "scores too low" and score:
+        return f"gets {score_words(score)} right, which is below fleet_min_score"
+    if state == "scores lower" and score:
+        return f"gets {score_words(score)} right, and another model surely more; fleet_min_score can allow that"
+    if state == "misses the SLO" and each.estimate:
+        why = each.estimate.why_no_replay if each.count else each.estimate.why_none
+        return without_acronyms(f"misses the SLO: {why}")
+    if state == "same type":
+        return "is counted by a slower host of its type"
+    return {"too close to tell": "is too close to tell", "not cheaper": "is not cheaper"}.get(state, state)
+
+
+def news_between(earlier: Standings | None, now: Standings, currency: str | None) -> Iterator[str]:
+    """Yields a line for each candidate that has had more runs, or stands elsewhere."""
+    before = earlier.states if earlier else {}
+    for each, state in now.states.items():
+        if state == "not measured" or before.get(each) == state:
+            continue
+        words = f"{each.candidate.name} {why_it_stands(each, now)}"
+        if each.hosts_to_order:
+            words += (
+                f" ({hosts_words(each)}{cost_clause(each, currency)}, after {plural(each.candidate.starts, 'start')})"
+            )
+        yield words

@@ -1,0 +1,120 @@
+"""`decide` through the playbooks, on stand-in hosts whose speed is known."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.standin.secrets import TELLTALE
+from tests.unit.ports import reserved_port
+
+pytestmark = [pytest.mark.host, pytest.mark.usefixtures("exact_times")]
+FLEET = Path(sys.executable).with_name("vllm-fleet")
+
+
+def write_log(folder, rate=6, has_times=True):
+    rows = [{"prompt_tokens": 20, "completion_tokens": 40} for _ in range(240)]
+    for number, row in enumerate(rows if has_times else []):
+        row["timestamp"] = number / rate
+    (folder / "log.jsonl").write_text("\n".join(map(json.dumps, rows)))
+
+
+class TwoHosts:
+    """Each has 3 places. A reply takes 1.2 s on the fast one, so 6 requests a second need 3 of it."""
+
+    def __init__(self, local_host):
+        self.folder = local_host.folder
+        self.model = local_host.variables.pop("fleet_models")["tiny"]["id"]
+        del local_host.variables["fleet_workloads"]
+        self.hosts = {}
+        for name, token_ms, price in (("fast", 25, 2), ("slow", 75, 3)):
+            speed = {"STANDIN_CAPACITY": 3, "STANDIN_TOKEN_MS": token_ms, "S3_ACCESS_KEY": TELLTALE}
+            self.hosts[name] = local_host.variables | {
+                "ansible_connection": "local",
+                "ansible_python_interpreter": sys.executable,
+                "fleet_root": str(self.folder / name),
+                "fleet_port": reserved_port(),
+                "fleet_price_per_hour": price,
+                "fleet_currency": "$",
+                "fleet_max_num_seqs": 3,
+                "fleet_extra_env": local_host.variables["fleet_extra_env"] | speed,
+            }
+        write_log(self.folder)
+
+    def argv(self, *more, slo="ttft:p95<600ms"):
+        (self.folder / "hosts.json").write_text(json.dumps({"all": {"hosts": self.hosts}}))
+        return [
+            FLEET,
+            "decide",
+            "-i",
+            "hosts.json",
+            "--requests",
+            "log.jsonl",
+            "--model",
+            self.model,
+            "--slo",
+            slo,
+            *more,
+        ]
+
+    def run(self, argv):
+        return subprocess.run(argv, cwd=self.folder, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+
+    def runs(self, host):
+        return sorted(path.name for path in (self.folder / host).glob("studies/*/runs/[!.]*"))
+
+
+def hold_tuning_still(hosts):
+    """A tuning then measures only its start."""
+    knobs = ("dtype", "binding", "layout", "enforce_eager", "max_num_batched_tokens", "max_num_seqs", "preload")
+    for variables in hosts.hosts.values():
+        variables["fleet_knobs"] = dict.fromkeys(knobs)
+
+
+def test_it_goes_from_a_log_to_an_order_although_it_is_killed_and_a_released_host_is_gone(local_host):
+    two = TwoHosts(local_host)
+    hold_tuning_still(two)
+    with (two.folder / "killed.log").open("w") as log:
+        first = subprocess.Popen(two.argv(), cwd=two.folder, stdout=log, stderr=log, start_new_session=True)
+        while len(two.runs("fast")) < 3:  # In its second start.
+            assert first.poll() is None, (two.folder / "killed.log").read_text()
+            time.sleep(0.05)
+        os.killpg(first.pid, signal.SIGKILL)
+        first.wait()
+    said = (two.folder / "killed.log").read_text()
+    assert "Requests: 240 over" in said
+    assert "fast will first try model, in one start each." in said
+    assert "On all the hosts, that long would cost $30.00" in said
+    assert "slow is no longer needed" in said
+
+    on_slow = two.runs("slow")
+    two.hosts["slow"]["ansible_python_interpreter"] = str(two.folder / "gone")
+    done = two.run(two.argv("--json"))
+    assert done.returncode == 0, done.stderr
+    answer = json.loads(done.stdout)
+    best, other = answer["candidates"]
+    assert (answer["decided"], answer["recommendation"], answer["released"]) == (True, best, ["slow"])
+    assert (best["host"], best["hosts"], best["hosts_enough"], best["cost_per_month"]) == ("fast", 3, 3, 3 * 2 * 730)
+    assert (other["state"], other["starts"], two.runs("slow")) == ("not cheaper", 1, on_slow)
+    records = [json.loads(path.read_text()) for path in two.folder.glob("fast/studies/*-decide/runs/*/record.json")]
+    assert len({record["key"] for record in records}) == len(records)
+    report = Path(answer["report"]).with_suffix(".json")
+    assert json.loads(report.read_text())["decision"]["recommendation"] == best
+    assert "Recommendation: serve" in done.stderr
+
+    # The inventory gives the server that was measured, whatever else the host's variables say.
+    two.hosts["fast"] |= {"fleet_preset": "cross-host", "fleet_max_num_seqs": 50}
+    two.argv()
+    plan = two.run([FLEET, "plan", "--json", "-i", "hosts.json", "-i", answer["inventory"], "-l", "fast"])
+    assert plan.returncode == 0, plan.stderr
+    ((server,),) = (host["servers"] for host in json.loads(plan.stdout))
+    assert server["settings"] | {"preload": []} == records[0]["server"]["settings"] | {"preload": []}
+    assert yaml.safe_load(Path(answer["inventory"]).read_text())["all"].keys() == {"vars"}
+    stored = [path.read_bytes() for path in (two.folder / "results").rglob("*") if path.is_file()]
+    assert not [text for text in (*stored, done.stderr.encode(), said.encode()) if TELLTALE.encode() in text]

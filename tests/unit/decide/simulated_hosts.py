@@ -1,0 +1,199 @@
+"""`decide`'s own search on hosts whose truth is known, and a full grid on the same hosts to hold it against."""
+
+import math
+import random
+from dataclasses import dataclass
+from itertools import product
+
+from vllm_fleet.cli.commands.decide import DEFAULT_MINUTES
+from vllm_fleet.counting.measured_candidate import MeasuredCandidate
+from vllm_fleet.counting.standings import MOST_STARTS, Standings
+from vllm_fleet.report.options import Options
+from vllm_fleet.results.measurement import Load, MeasuredHost
+from vllm_fleet.results.native.decision import Candidate, Decision
+from vllm_fleet.search.decide.loop import Decider
+from vllm_fleet.search.decide.workload import WAVES, loads_for
+from vllm_fleet.search.rounds import Round, SearchStopped
+
+from tests.unit.counting.ground_truth import Hardware
+from tests.unit.counting.worlds import PATTERNS, Host, World, arrival_times, requests_at
+
+START_SECONDS = 90
+FIRST_START_SECONDS = 300  # It also downloads, compiles and checks the quality.
+STARTS_IN_A_TUNING = 8
+CORES = 16
+GRID_REPEATS = (1, 2, 3, 4, 6, 8, MOST_STARTS)
+
+
+class SimulatedHosts:
+    """Each start of a server is slower or faster by `noise`. Tuning takes its time, and gains what `gains` says."""
+
+    def __init__(self, world, noise=0.0, seed=0):
+        self.world, self.noise, self.seed = world, noise, seed
+        self.candidates, self.servers, self.gains, self.failures = [], {}, {}, {}
+        self.steps, self.said = [], []
+        self.change_run = lambda candidate, run: None
+
+    def add(self, host, model, hardware, price=None, precision="bf16", cpu=None):
+        name = model if precision == "bf16" else f"{model}-{precision}"
+        names = {"server": name, "model": name, "model_id": f"acme/{model}", "family": model}
+        quantize = None if precision == "bf16" else precision
+        candidate = Candidate(host=host, **names, quantize=quantize, build="default", variant="default", price=price)
+        self.candidates.append(candidate)
+        self._serve(candidate, hardware, cpu or f"the CPU of {host}")
+        return candidate
+
+    def decide(self, minutes=DEFAULT_MINUTES, decision=None, save=lambda decision: None, **options):
+        decision = decision or Decision(candidates=[each.model_copy() for each in self.candidates])
+        self.options = Options(slo=self.world.slo, target_rate=self.world.target_rate, **options)
+        return Decider(decision, self.runs, self.options, self, self.said.append).run(minutes, save)
+
+    @property
+    def runs(self):
+        return [run for server in self.servers.values() for run in (*server.runs, *server.replays)]
+
+    def measure(self, candidate, starts):
+        self.steps.append(("measure", candidate.name, starts))
+        server = self.servers[candidate.name]
+        seconds = 0
+        for repeat in range(max((run.repeat for run in server.runs), default=0) + 1, starts + 1):
+            loads = [Load("concurrency", value, WAVES * value) for value in loads_for(CORES, 256)]
+            runs = [self._named(candidate, run) for run in server.one_start(loads, repeat)]
+            seconds += FIRST_START_SECONDS if repeat == 1 else START_SECONDS
+            seconds += sum(run.metrics["duration"] for run in runs)
+        return Round([run for run in server.runs if run.repeat <= starts], [], seconds)
+
+    def replay(self, candidate, file):
+        self.steps.append(("replay", candidate.name, file.replay["hosts"]))
+        run = self._named(candidate, self.servers[candidate.name].replay_file(file))
+        return Round([run], [], START_SECONDS + run.metrics["duration"])
+
+    def tune(self, candidate, in_flight, minutes):
+        self.steps.append(("tune", candidate.name, in_flight))
+        seconds = min(STARTS_IN_A_TUNING * candidate.seconds_a_start, 60 * minutes)
+        if candidate.name not in self.gains:
+            return None, seconds
+        tuned = candidate.tuned_to({"max_num_seqs": 64})
+        server = self.servers[candidate.name]
+        self._serve(tuned, server.hardware.slowed(1 / self.gains[candidate.name]), server.cpu)
+        return tuned, seconds
+
+    def replay_folder(self, candidate):
+        return self.world.folder / ".replays"
+
+    def release(self, host):
+        self.steps.append(("release", host, None))
+
+    def side_by_side(self, jobs):
+        for host, job in jobs.items():
+            try:
+                job()
+            except SearchStopped as error:
+                self.failures[host] = str(error)
+        return {host: cause for host, cause in self.failures.items() if host in jobs}
+
+    def _serve(self, candidate, hardware, cpu):
+        self.servers[candidate.name] = Host(self.world, hardware, self.noise, self.seed, candidate.name)
+        self.servers[candidate.name].cpu = cpu
+
+    def _named(self, candidate, run):
+        run.host = MeasuredHost(candidate.host, self.servers[candidate.name].cpu, physical_cores=CORES, memory_gib=64)
+        run.model, run.model_name, run.family = candidate.model_id, candidate.model, candidate.family
+        run.precision, run.variant = candidate.quantize or "bf16", candidate.variant
+        run.key, run.fingerprint = f"{candidate.server}/{run.key}", candidate.server
+        run.facts = {"vLLM": "0.31.0", "dtype": "bfloat16", "max_model_len": "8192", "kv_cache_gib": "12"}
+        self.change_run(candidate, run)
+        return run
+
+
+def seeded_hosts(folder, seed, noise, types="abcd", models=("small", "large"), precisions=("bf16", "w8a8")):
+    """Prices follow the hosts' sizes, so the best few candidates are often within a fifth of each other."""
+    chance = random.Random(seed)
+    pattern = PATTERNS[seed % len(PATTERNS)]
+    rate, prompt, reply = chance.uniform(4, 12), chance.choice([80, 200, 400]), chance.choice([25, 50])
+    times = arrival_times(chance, pattern, rate)
+    middle = len(times) // 2  # A part of the log, so that a case takes seconds.
+    requests = requests_at(chance, times[max(middle - 1200, 0) : middle + 1200], prompt, reply)
+    slo = f"ttft:p95<{chance.choice([3, 5])}s,tpot:p95<{chance.choice([200, 300])}ms"
+    hosts = SimulatedHosts(World(folder, requests, slo), noise, seed)
+    slowness = dict(zip(models, (1, chance.uniform(1, 2)), strict=False))
+    for name in types:
+        size = chance.uniform(0.8, 2.2)
+        hardware = Hardware(
+            reading=chance.uniform(0.07, 0.11) / size**0.5,
+            row=chance.uniform(0.001, 0.002) / size,
+            tile=chance.choice([4, 8, 16]),
+            attention=chance.uniform(0.002, 0.01) / size,
+            most_batch=chance.choice([16, 32, 128]),
+            cache_tokens=chance.choice([30_000, 100_000]),
+        )
+        price = round(size * chance.uniform(0.85, 1.15), 2)
+        gain = {"bf16": 1, "w8a8": chance.uniform(0.95, 1.6)}  # Not every CPU gains by 8 bits.
+        for model, precision in product(models, precisions):
+            hosts.add(name, model, hardware.slowed(slowness[model] / gain[precision]), price, precision)
+    return hosts
+
+
+@dataclass(frozen=True)
+class Outcome:
+    decided: bool
+    is_dear: bool
+    is_dear_safe: bool
+    misses: bool
+    over_the_best: float  # What the order costs, over the true cost of the best candidate.
+    host_hours: float
+    minutes: float
+    hours_after_the_starts: float  # For tuning and replays, which a grid's winner needs too.
+
+
+def outcome_of(hosts):
+    standings = hosts.decide()
+    decision, leader, world = standings.decision, standings.leader, hosts.world
+    hardware = hosts.servers[leader.candidate.name].hardware
+    routing, price = leader.estimate.routing, leader.candidate.price
+    own = best = world.true_hosts(hardware, leader.count.needed, routing) * price
+    for each in standings.ranked:
+        other = hosts.servers[each.candidate.name].hardware
+        fewer = math.ceil(min(best, 3 * leader.hosts_to_order * price) / each.candidate.price) - 1
+        if each is not leader and fewer and world.holds(other, fewer, routing):
+            best = world.true_hosts(other, fewer, routing) * each.candidate.price
+
+    def safe(each, n):
+        return world.holds(
+            hosts.servers[each.candidate.name].hardware.slowed(math.exp(1.645 * hosts.noise / n**0.5)), n, routing
+        )
+
+    c = leader.hosts_to_order * price / 1.1
+    ds = any((n := math.ceil(c / each.candidate.price) - 1) and safe(each, n) for each in standings.ranked[:8])
+    last = hosts.servers[leader.candidate.name]
+    after = sum(START_SECONDS + run.metrics["duration"] for run in last.replays)
+    after += leader.candidate.was_tuned * STARTS_IN_A_TUNING * leader.candidate.seconds_a_start
+    return Outcome(
+        decided=standings.is_decided,
+        is_dear=own > 1.1 * best,
+        is_dear_safe=ds,
+        misses=not world.holds(hardware, leader.hosts_to_order, routing),
+        over_the_best=leader.hosts_to_order * price / best,
+        host_hours=sum(decision.host_seconds.values()) / 3600,
+        minutes=decision.seconds / 60,
+        hours_after_the_starts=after / 3600,
+    )
+
+
+def grid_of(hosts):
+    """For each number of repeats, the hours of a grid of all candidates, and whether it leaves none of them open."""
+    found = {}
+    seconds = 0
+    measured = {}
+    settled = False
+    for repeats in GRID_REPEATS:
+        rounds = {each.name: hosts.measure(each, repeats) for each in hosts.candidates}
+        seconds += sum(done.seconds for done in rounds.values())
+        if not settled:  # More repeats are taken to settle it too, which flatters the grid.
+            for each in hosts.candidates:
+                runs = rounds[each.name].runs
+                counted = each.model_copy(update={"starts": repeats, "keys": [run.key for run in runs]})
+                measured[each.name] = MeasuredCandidate(counted, runs, hosts.world.slo, None)
+            settled = not Standings(Decision(), list(measured.values()), None).open
+        found[repeats] = (seconds / 3600, settled)
+    return found
