@@ -1,6 +1,7 @@
 """Fits the latency model to public results of vLLM on cloud CPUs, and gives its errors with each CPU model held out.
 
-The results are SpareCores' sc-inspector-data (CC BY-SA 4.0), as one CSV. docs/speed.md lists its columns.
+The results are SpareCores' sc-inspector-data (CC BY-SA 4.0), as one CSV.
+docs/internals/sizing-and-serving.md lists its columns.
 """
 
 import argparse

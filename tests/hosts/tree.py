@@ -124,4 +124,4 @@ def why_unavailable():
         return "booting systemd hosts needs root"
     tools = ("systemd-nspawn", "mmdebstrap", "ip", "ssh", "micromamba")
     missing = [tool for tool in tools if not shutil.which(tool)]
-    return f"booting systemd hosts needs {', '.join(missing)} (see docs/testing.md)" if missing else None
+    return f"booting systemd hosts needs {', '.join(missing)} (see docs/internals/testing.md)" if missing else None

@@ -8,11 +8,12 @@ from typing import Annotated
 import typer
 
 from vllm_fleet.cli import commands
+from vllm_fleet.cli.commands_by_job import CommandsByJob
 from vllm_fleet.cli.reject_repeated_options import StrictCommand
 from vllm_fleet.common.errors import FleetError
 
 # Plain help: importing rich to draw it would double the start-up time.
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+app = typer.Typer(cls=CommandsByJob, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 
 
 def _print_version(wanted: bool) -> None:
@@ -29,7 +30,7 @@ def root(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Provision, benchmark and compare vLLM on CPU servers."""
+    """Choose, measure and serve models with vLLM on CPU servers. `vllm-fleet COMMAND --help` says more."""
 
 
 for module in pkgutil.iter_modules(commands.__path__):

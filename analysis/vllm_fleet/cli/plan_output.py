@@ -15,13 +15,17 @@ from vllm_fleet.contract.request_log import LogProfile
 from vllm_fleet.contract.run_record import HostRecord, ServerSettings
 from vllm_fleet.contract.speed_estimates import Budget, Interval
 from vllm_fleet.contract.starts import is_later_slice
+from vllm_fleet.control.events import Event
 from vllm_fleet.control.progress_text import skipped_lines
 from vllm_fleet.kinds import KINDS
 from vllm_fleet.kinds.base import ClientKind, EngineKind, WorkloadKind
 from vllm_fleet.plan.for_study import complete_study
 from vllm_fleet.plan.installs import expected_proofs
 from vllm_fleet.plan.time_and_cost import NO_BUDGET
+from vllm_fleet.report.text.formatting import first_few
 from vllm_fleet.report.text.traffic import traffic_lines
+
+_PLACES_NAMED = 6
 
 
 class ServerView(TypedDict):
@@ -112,7 +116,23 @@ def logs_text(views: list[PlanView]) -> list[str]:
     return list(dict.fromkeys(paragraphs))
 
 
-def plan_text(view: PlanView) -> str:
+def warnings_text(views: list[PlanView], others: list[Event]) -> list[str]:
+    """Each warning once, with the hosts or servers that it is about."""
+    places: dict[str, list[str]] = {}
+    for view in views:
+        for warning in view["warnings"]:
+            places.setdefault(f"Warning: {warning}", []).append(view["host"])
+        for server in view["servers"]:
+            for warning in server["warnings"]:
+                places.setdefault(f"Warning: {warning}", []).append(f"{server['name']} on {view['host']}")
+        for gain in view["likely_gains"]:
+            places.setdefault(f"Not tried: {gain}", []).append(view["host"])
+    for event in others:
+        places.setdefault(f"Warning: {event.text}", []).append(event.host or "all hosts")
+    return [f"{text} ({first_few(where, _PLACES_NAMED)})" for text, where in places.items()]
+
+
+def plan_text(view: PlanView, with_commands: bool) -> str:
     lines = [f"== {view['host']}: {'already running this study' if view['state'] == 'running' else view['state']}"]
     if (hardware := view["hardware"]) and hardware["architecture"]:
         lines.append(
@@ -123,21 +143,25 @@ def plan_text(view: PlanView) -> str:
         lines.append(f"{view['runs']} runs; about {(view['download_bytes'] or 0) / 2**30:.1f} GiB to download")
     lines += _budget_lines(view)
     lines += [f"Problem: {problem}" for problem in view["problems"] + skipped_lines(view["skipped"])]
-    lines += [f"Warning: {warning}" for warning in view["warnings"]]
-    lines += [f"Not tried: {gain}" for gain in view["likely_gains"]]
     for server in view["servers"]:
         lines += ["", f"-- {server['name']}", _settings_table(server)]
-        lines += [f"Warning: {warning}" for warning in server["warnings"]]
-        commands = {
-            "Environment": [[f"{name}={value}" for name, value in server["env"].items()]] if server["env"] else [],
-            "Server": [server["argv"]] if server["argv"] else [],
-            "Clients (each run adds a fresh cache salt and its result's path)": server["clients"],
-            "Offline batches": server["offline"],
-        }
-        for title, listed in commands.items():
-            if listed:
-                lines += [f"{title}:", *(f"  {shlex.join(words)}" for words in listed)]
+        if with_commands:
+            lines += _command_lines(server)
     return "\n".join(lines) + "\n"
+
+
+def _command_lines(server: ServerView) -> list[str]:
+    commands = {
+        "Environment": [[f"{name}={value}" for name, value in server["env"].items()]] if server["env"] else [],
+        "Server": [server["argv"]] if server["argv"] else [],
+        "Clients (each run adds a fresh cache salt and its result's path)": server["clients"],
+        "Offline batches": server["offline"],
+    }
+    lines = []
+    for title, listed in commands.items():
+        if listed:
+            lines += [f"{title}:", *(f"  {shlex.join(words)}" for words in listed)]
+    return lines
 
 
 def budget_words(budget: Budget) -> str | None:

@@ -1,4 +1,7 @@
-"""t intervals on the logs of run values, paired or Welch's, shown as ratios. docs/statistics.md has the method."""
+"""t intervals on the logs of run values, paired or Welch's, shown as ratios.
+
+docs/internals/method.md has the method.
+"""
 
 import math
 from collections.abc import Mapping, Sequence

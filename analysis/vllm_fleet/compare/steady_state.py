@@ -1,4 +1,7 @@
-"""The steady part of a run, without its opening and its drain. Claims rest on it. docs/statistics.md has the method."""
+"""The steady part of a run, without its opening and its drain. Claims rest on it.
+
+docs/internals/method.md has the method.
+"""
 
 import statistics
 from collections.abc import Sequence

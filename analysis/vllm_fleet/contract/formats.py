@@ -1,4 +1,4 @@
-"""The kinds of file that we store, and the version of their format. docs/results-format.md describes them."""
+"""The kinds of file that we store, and the version of their format. docs/internals/results-format.md describes them."""
 
 FORMAT_VERSION = 2  # Of every kind. Raising it takes a new step in migrations/.
 

@@ -1,4 +1,7 @@
-"""What the quality check asks a server, and what it stores of the answers. docs/quality.md has the method."""
+"""What the quality check asks a server, and what it stores of the answers.
+
+docs/internals/sizing-and-serving.md has the method.
+"""
 
 from __future__ import annotations
 

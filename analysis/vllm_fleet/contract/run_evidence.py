@@ -1,4 +1,4 @@
-"""What the host and the server did during a run. docs/method.md explains each figure."""
+"""What the host and the server did during a run. docs/internals/method.md explains each figure."""
 
 from __future__ import annotations
 

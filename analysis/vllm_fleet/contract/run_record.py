@@ -1,4 +1,7 @@
-"""record.json: what was measured, on what, and whether it can be trusted. docs/results-format.md describes it."""
+"""record.json: what was measured, on what, and whether it can be trusted.
+
+docs/internals/results-format.md describes it.
+"""
 
 from __future__ import annotations
 

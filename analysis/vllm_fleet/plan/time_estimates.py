@@ -25,7 +25,7 @@ from vllm_fleet.speed.ranges import Span
 from vllm_fleet.study.schema import Study
 from vllm_fleet.upstream import flags
 
-# docs/speed.md says where each of these comes from.
+# docs/internals/sizing-and-serving.md says where each of these comes from.
 _RUN_ERROR = Span(0.5, 2.2)
 _UNTESTED_RUN_ERROR = Span(0.5, 3)
 _EAGER_START = Span(15, 90)

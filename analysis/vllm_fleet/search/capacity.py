@@ -1,4 +1,4 @@
-"""The highest load that meets an SLO: double until it misses, halve the gap, and confirm. See docs/tuning.md."""
+"""The highest load that meets an SLO: double until it misses, halve the gap, and confirm. See docs/searches.md."""
 
 import math
 from collections.abc import Callable

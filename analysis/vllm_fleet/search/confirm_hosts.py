@@ -1,4 +1,7 @@
-"""Confirms a number of hosts: simulate, replay one host's share, and step up if it misses. See docs/host-counts.md."""
+"""Confirms a number of hosts: simulate, replay one host's share, and step up if it misses.
+
+See docs/internals/method.md.
+"""
 
 import math
 from dataclasses import replace

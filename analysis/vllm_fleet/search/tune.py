@@ -1,4 +1,4 @@
-"""Turns one knob at a time, keeps what gains, and then makes the winner prove itself. See docs/tuning.md."""
+"""Turns one knob at a time, keeps what gains, and then makes the winner prove itself. See docs/searches.md."""
 
 import math
 import re

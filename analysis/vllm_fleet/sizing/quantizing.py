@@ -1,4 +1,4 @@
-"""Whether a host can make an 8-bit checkpoint of a model, and what that takes. docs/quantizing.md has the figures."""
+"""Whether a host can make an 8-bit checkpoint of a model, and what that takes."""
 
 from vllm_fleet.contract.checkpoints import CALIBRATION_TOKENS, MOST_KEPT_SHARE, SEQUENCE_TOKENS
 from vllm_fleet.sizing.host import GIB, Host

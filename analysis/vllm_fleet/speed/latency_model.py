@@ -1,4 +1,7 @@
-"""How long vLLM takes for a step, a prompt or a run. docs/speed.md has the method and its errors."""
+"""How long vLLM takes for a step, a prompt or a run.
+
+docs/internals/sizing-and-serving.md has the method and its errors.
+"""
 
 from collections.abc import Collection
 from math import ceil

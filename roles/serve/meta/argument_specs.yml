@@ -115,7 +115,8 @@ argument_specs:
           - Workloads by name.
           - Each entry takes C(kind), C(servers), C(dataset), C(source), C(sha256), C(prompt_tokens), C(subset_size),
             C(input_tokens), C(shared_prefix_tokens), C(batch_size), C(output_tokens), C(natural_stop), C(prompts),
-            C(concurrency), C(burst), C(rate), C(replays), C(warmups), C(temperature), C(top_p), C(top_k), C(seed).
+            C(waves), C(concurrency), C(burst), C(rate), C(replays), C(warmups), C(temperature), C(top_p), C(top_k),
+            C(seed).
         type: dict
       fleet_builds:
         description:
@@ -137,6 +138,10 @@ argument_specs:
             C(omp_threads_bind), C(reserved_cpus), C(preload), C(max_num_batched_tokens), C(max_num_seqs), C(enforce_eager),
             C(prefix_caching), C(speculative_config), C(tool_parser), C(reasoning_parser), C(extra_args), C(extra_env).
         type: dict
+      fleet_decided:
+        description:
+          - What C(decide) writes for C(serve). Each key stands in for the variable of that name.
+        type: raw
       fleet_quality:
         description:
           - Check each server's answers. Unset, that is done where precisions, lossy settings or builds are compared,

@@ -1,4 +1,7 @@
-"""How often the product answers, and how often wrongly. Run it as a module for the table in docs/statistics.md."""
+"""How often the product answers, and how often wrongly.
+
+Run it as a module for the table in docs/internals/method.md.
+"""
 
 import math
 import random

@@ -1,4 +1,7 @@
-"""How often a rule decides, and how often wrongly. These are the cases of docs/statistics.md, with fewer trials."""
+"""How often a rule decides, and how often wrongly.
+
+These are the cases of docs/internals/method.md, with fewer trials.
+"""
 
 import random
 from dataclasses import replace

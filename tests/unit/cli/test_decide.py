@@ -118,3 +118,53 @@ def test_it_goes_from_a_log_to_an_order_although_it_is_killed_and_a_released_hos
     assert yaml.safe_load(Path(answer["inventory"]).read_text())["all"].keys() == {"vars"}
     stored = [path.read_bytes() for path in (two.folder / "results").rglob("*") if path.is_file()]
     assert not [text for text in (*stored, done.stderr.encode(), said.encode()) if TELLTALE.encode() in text]
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [
+        ("no times", "--target-rate: the requests have no times"),
+        pytest.param("no model", "/no/such/model", marks=pytest.mark.slow),
+        pytest.param("no log", "log.jsonl", marks=pytest.mark.slow),
+    ],
+)
+def test_bad_input_is_refused_before_a_host_is_changed(local_host, mistake, words):
+    two = TwoHosts(local_host)
+    write_log(two.folder, has_times=mistake != "no times")
+    if mistake == "no log":
+        (two.folder / "log.jsonl").write_text("<html>")
+    done = two.run(two.argv(*(["--model", "/no/such/model"] if mistake == "no model" else [])))
+    assert (done.returncode, words in done.stderr, "Traceback" in done.stderr) == (2, True, False), done.stderr
+    assert not (two.folder / "fast").exists()
+
+
+@pytest.mark.slow
+def test_it_tunes_the_leader_and_hands_the_tuned_server_on(local_host):
+    two = TwoHosts(local_host)
+    del two.hosts["slow"]
+    hold_tuning_still(two)
+    two.hosts["fast"]["fleet_knobs"]["STANDIN_TOKEN_MS"] = [8]
+    two.hosts["fast"]["fleet_slices"] = 2
+    done = two.run(two.argv("--json"))
+    assert done.returncode == 0, done.stderr
+    answer = json.loads(done.stdout)
+    assert (answer["recommendation"]["server"], answer["recommendation"]["hosts_enough"]) == ("model-tuned", 1)
+    plan = two.run([FLEET, "plan", "--json", "-i", "hosts.json", "-i", answer["inventory"]])
+    assert json.loads(plan.stdout)[0]["servers"][0]["env"]["STANDIN_TOKEN_MS"] == "8"
+    runs = two.runs("fast")
+    assert (two.run(two.argv("--json")).stdout, two.runs("fast")) == (done.stdout, runs)
+
+
+@pytest.mark.slow
+def test_a_server_that_crashes_is_out_and_is_tried_again_once_it_is_mended(local_host):
+    two = TwoHosts(local_host)
+    del two.hosts["slow"]
+    write_log(two.folder, rate=1)
+    program = local_host.folder / "venv/bin/vllm"
+    whole = program.read_text()
+    program.write_text(whole.replace("main()", "import sys\nsys.exit(1) if sys.argv[1] == 'serve' else main()"))
+    broken = two.run(two.argv())
+    assert (broken.returncode, "which cannot work" in broken.stdout) == (1, True), broken.stdout + broken.stderr
+    program.write_text(whole)
+    mended = two.run(two.argv())
+    assert (mended.returncode, "Recommendation: serve" in mended.stdout) == (0, True), mended.stderr

@@ -6,13 +6,21 @@ from pathlib import Path
 import pytest
 import typer.main
 import yaml
+from typer.testing import CliRunner
 from vllm_fleet.cli.app import app
+from vllm_fleet.cli.commands_by_job import JOBS
 from vllm_fleet.study.schema import Study
 from vllm_fleet.study.variables import load_study
 
 CHECKOUT = Path(__file__).parents[3]
 SKILL = CHECKOUT / "skills/vllm-fleet/SKILL.md"
-PAGES = [CHECKOUT / "README.md", SKILL, *sorted(CHECKOUT.glob("docs/*.md")), *CHECKOUT.glob("templates/init/*")]
+PAGES = [
+    CHECKOUT / "README.md",
+    SKILL,
+    *sorted(CHECKOUT.glob("docs/*.md")),
+    *sorted(CHECKOUT.glob("docs/internals/*.md")),
+    *CHECKOUT.glob("templates/init/*"),
+]
 ROOT = typer.main.get_command(app)
 FLAGS = {
     name: {"--help", *(flag for parameter in command.params for flag in parameter.opts)}
@@ -77,6 +85,11 @@ def test_every_command_is_in_the_manual_and_the_skill_is_named_like_its_folder()
     assert [name for name in ROOT.commands if f"vllm-fleet {name}" not in manual] == []
     assert yaml.safe_load(SKILL.read_text().split("---")[1])["name"] == SKILL.parent.name
     assert [path.suffix for path in SKILL.parent.iterdir()] == [".md"]
+
+
+def test_the_help_lists_every_command_once():
+    assert sorted(name for commands in JOBS.values() for name in commands) == sorted(ROOT.commands)
+    assert "Start here:\n  decide " in CliRunner().invoke(app, ["--help"]).output
 
 
 def test_the_study_that_init_writes_is_valid_with_every_example_switched_on():

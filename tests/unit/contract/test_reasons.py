@@ -24,7 +24,7 @@ def test_every_reason_is_given_the_details_that_its_sentence_names():
 
 
 def test_the_docs_list_the_codes_that_do_not_count_against_the_server():
-    lines = (CHECKOUT / "docs/results-format.md").read_text().splitlines()
+    lines = (CHECKOUT / "docs/internals/results-format.md").read_text().splitlines()
     for effect, words in ((Effect.SUSPECT, "| The run is suspect"), (Effect.OUTSIDE, "| The run is invalid, for")):
         (row,) = (line for line in lines if line.startswith(words))
         assert set(re.findall(r"`(\w+)`", row)) == {code.name.lower() for code in Code if code.effect is effect}

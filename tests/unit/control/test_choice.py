@@ -9,6 +9,7 @@ pytestmark = pytest.mark.host
 SLOW = pytest.mark.slow
 
 OURS = {"fleet_preset": "rag"}
+DECIDED = {"fleet_decided": {"slo": "ttft:p95<3s"}}
 MODELS = json.dumps({"fleet_models": {"tiny": {"id": "a/b"}}})
 
 
@@ -36,6 +37,7 @@ def reached(output):
             id="a whole study in -e",
             marks=SLOW,
         ),
+        pytest.param({"a": OURS | DECIDED, "db": DECIDED}, [], ["a"], id="nor does the inventory of a decision"),
         pytest.param({"a": OURS, "b": OURS}, ["-e", "fleet_hosts=b"], ["b"], id="the pattern", marks=SLOW),
         pytest.param({"a": OURS, "db": {}}, ["-e", "fleet_preset=rag"], ["a"], id="-e hides no variable of a host's"),
     ],

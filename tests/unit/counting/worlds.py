@@ -243,7 +243,7 @@ def seeded_case(folder, seed, pattern, noise, types=2):
 
 
 def rates_of(cases):
-    """Returns the shares that docs/benchmarks.md gives, for the orders of several cases."""
+    """Returns the shares that docs/internals/benchmarks.md gives, for the orders of several cases."""
     orders = [each for case in cases for each in case if each.true < math.inf]
     confirmed = [each for case in cases for each in case if each.enough]
     dear = []

@@ -2,19 +2,24 @@
 
 import math
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 from vllm_fleet.cli.commands.decide import DEFAULT_MINUTES
 from vllm_fleet.counting.measured_candidate import MeasuredCandidate
 from vllm_fleet.counting.standings import MOST_STARTS, Standings
+from vllm_fleet.kinds import QUALITY
 from vllm_fleet.report.options import Options
-from vllm_fleet.results.measurement import Load, MeasuredHost
+from vllm_fleet.report.write import write_results
+from vllm_fleet.results.load import Results
+from vllm_fleet.results.measurement import OUR_TOOL, Load, MeasuredHost, Run
 from vllm_fleet.results.native.decision import Candidate, Decision
+from vllm_fleet.results.quality.generation import Scores
 from vllm_fleet.search.decide.loop import Decider
 from vllm_fleet.search.decide.workload import WAVES, loads_for
 from vllm_fleet.search.rounds import Round, SearchStopped
 
+from tests.fixtures.results import check_result
 from tests.unit.counting.ground_truth import Hardware
 from tests.unit.counting.worlds import PATTERNS, Host, World, arrival_times, requests_at
 
@@ -31,8 +36,8 @@ class SimulatedHosts:
     def __init__(self, world, noise=0.0, seed=0):
         self.world, self.noise, self.seed = world, noise, seed
         self.candidates, self.servers, self.gains, self.failures = [], {}, {}, {}
-        self.steps, self.said = [], []
-        self.change_run = lambda candidate, run: None
+        self.steps, self.said, self.dead = [], [], set()
+        self.answers = {}  # By server: the arguments of its quality check's result.
 
     def add(self, host, model, hardware, price=None, precision="bf16", cpu=None):
         name = model if precision == "bf16" else f"{model}-{precision}"
@@ -45,8 +50,15 @@ class SimulatedHosts:
 
     def decide(self, minutes=DEFAULT_MINUTES, decision=None, save=lambda decision: None, **options):
         decision = decision or Decision(candidates=[each.model_copy() for each in self.candidates])
-        self.options = Options(slo=self.world.slo, target_rate=self.world.target_rate, **options)
+        prices = {each.host: each.price for each in self.candidates if each.price}
+        self.options = Options(slo=self.world.slo, prices=prices, target_rate=self.world.target_rate, **options)
         return Decider(decision, self.runs, self.options, self, self.said.append).run(minutes, save)
+
+    def report(self, standings, **changes):
+        """Writes the report in the world's folder, and returns its first screen."""
+        results = Results(self.runs, decisions=[standings.decision])
+        write_results(results, self.world.folder, replace(self.options, **changes))
+        return (self.world.folder / "report.md").read_text().replace("\\", "").partition("## Terms")[0]
 
     @property
     def runs(self):
@@ -54,6 +66,8 @@ class SimulatedHosts:
 
     def measure(self, candidate, starts):
         self.steps.append(("measure", candidate.name, starts))
+        if candidate.host in self.dead:
+            raise SearchStopped("It does not answer.")
         server = self.servers[candidate.name]
         seconds = 0
         for repeat in range(max((run.repeat for run in server.runs), default=0) + 1, starts + 1):
@@ -61,6 +75,12 @@ class SimulatedHosts:
             runs = [self._named(candidate, run) for run in server.one_start(loads, repeat)]
             seconds += FIRST_START_SECONDS if repeat == 1 else START_SECONDS
             seconds += sum(run.metrics["duration"] for run in runs)
+        if candidate.server in self.answers and not any(run.own_scores for run in server.runs):
+            scores = Scores(**check_result(**self.answers[candidate.server]))
+            check = Run(self.world.folder, OUR_TOOL, {}, QUALITY, scores=scores, key="check", repeat=1, study="trial")
+            server.runs.append(self._named(candidate, check))
+        for run in server.runs:
+            run.scores = next((each.scores for each in server.runs if each.own_scores), None)
         return Round([run for run in server.runs if run.repeat <= starts], [], seconds)
 
     def replay(self, candidate, file):
@@ -102,7 +122,6 @@ class SimulatedHosts:
         run.precision, run.variant = candidate.quantize or "bf16", candidate.variant
         run.key, run.fingerprint = f"{candidate.server}/{run.key}", candidate.server
         run.facts = {"vLLM": "0.31.0", "dtype": "bfloat16", "max_model_len": "8192", "kv_cache_gib": "12"}
-        self.change_run(candidate, run)
         return run
 
 

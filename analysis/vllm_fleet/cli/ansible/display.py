@@ -23,8 +23,13 @@ def step_of(event: Mapping[str, Any]) -> str | None:
 
 
 class Display:
-    def __init__(self, verbosity: int = 0, shows_changes: bool = True) -> None:
-        """With any verbosity, Ansible's own output is shown in place of ours, which it includes."""
+    def __init__(self, verbosity: int = 0, shows_changes: bool = True, holds_findings: bool = False) -> None:
+        """With any verbosity, Ansible's own output is shown in place of ours, which it includes.
+
+        `holds_findings` is for a command that prints the hosts' problems and warnings itself.
+        """
+        self.held_warnings: list[Event] = []
+        self._holds_findings = holds_findings
         self._is_verbose = verbosity > 0
         self._shows_changes = shows_changes
         self._console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
@@ -53,7 +58,10 @@ class Display:
     def show(self, event: Event) -> None:
         if self._is_verbose:
             return
-        if event.kind == "progress" and event.host:
+        if self._holds_findings and event.kind in ("warning", "problem"):
+            if event.kind == "warning":
+                self.held_warnings.append(event)
+        elif event.kind == "progress" and event.host:
             if timer := self._pending.pop(event.host, None):
                 timer.cancel()
             self._update(event.host, event.text)

@@ -56,8 +56,6 @@ def command(
     target = or_this_machine(target.setting(slo=slo, target_rate=target_rate, pause_serving=pause_serving))
     prepared = prepare(target, requests, model or [], max_minutes)
     search, folder, decision = prepared.search, prepared.folder, prepared.decision
-    inventory = folder / DECIDED_FILE
-    inventory.unlink(missing_ok=True)  # It is an earlier answer.
     store_decision(folder, decision)
     hosts = RealHosts(search, prepared.trials)
     decider = Decider(decision, load_results([folder]).runs, prepared.options, hosts, search.say)
@@ -67,6 +65,7 @@ def command(
 
     report = write_report([folder], folder, prepared.options)
     lines = [report.headline, "", f"Report: {report.path.with_suffix('.html')}"]
+    inventory = folder / DECIDED_FILE
     trial = hosts.trial_of(standings.leader.candidate) if standings.leader else None
     if trial:
         write_decided_inventory(inventory, trial.subject, report.headline.splitlines()[0])

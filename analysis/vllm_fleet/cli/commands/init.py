@@ -29,7 +29,7 @@ def command(
             print(f"Kept your {folder / name}. {advice}")
         else:
             _write(folder / name, f"{name}.example")
-    print(f"Add your hosts, then run `vllm-fleet plan` in {folder.absolute()}.")
+    print(f"Add your hosts, then run `vllm-fleet decide` or `vllm-fleet plan` in {folder.absolute()}.")
 
 
 def _write(path: Path, template: str) -> None:

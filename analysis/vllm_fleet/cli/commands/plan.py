@@ -24,17 +24,22 @@ def command(
     bandwidth_gbs: Annotated[
         float | None, typer.Option(metavar="N", help="The GB/s that all of the host's cores read at once.")
     ] = None,
+    commands: Annotated[
+        bool, typer.Option("--commands", help="Also show each server's environment and vLLM's command lines.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Show each host's settings, commands, runs, downloads, hours and cost. Changes nothing."""
+    """Show each host's settings, runs, downloads, hours and cost. Changes nothing."""
+    from vllm_fleet.cli.ansible.display import Display
     from vllm_fleet.cli.ansible.playbook import run_playbook
-    from vllm_fleet.cli.plan_output import hosts_apart_warning, logs_text, plan_text, plan_view
+    from vllm_fleet.cli.plan_output import hosts_apart_warning, logs_text, plan_text, plan_view, warnings_text
     from vllm_fleet.contract.action_results import PREFLIGHT
 
     target = target.setting(only_models=model, only_precisions=precision, suite=suite, pause_serving=pause_serving)
     machine = {"fleet_lscpu": lscpu, "fleet_memory_gib": memory_gib, "fleet_bandwidth_gbs": bandwidth_gbs}
     target = target.with_variables({name: value for name, value in machine.items() if value is not None})
-    outcome = run_playbook("playbooks/preflight.yml", target)
+    with Display(target.verbosity, holds_findings=not as_json) as display:
+        outcome = run_playbook("playbooks/preflight.yml", target, display)
     hosts = [plan_view(host, answer) for host, answer in outcome.of(PREFLIGHT).items()]
     apart = hosts_apart_warning(outcome.of(PREFLIGHT))
     if as_json:
@@ -42,7 +47,11 @@ def command(
             view["warnings"] += [apart] if apart else []
         print(json.dumps(hosts, indent=2))
     else:
-        print("\n".join([*logs_text(hosts), *map(plan_text, hosts), *([f"Warning: {apart}"] if apart else [])]))
+        lines = [*logs_text(hosts), *(plan_text(view, commands) for view in hosts)]
+        lines += warnings_text(hosts, display.held_warnings)
+        if apart:
+            lines.append(f"Warning: {apart}")
+        print("\n".join(lines))
     failed = bool(outcome.failures)
     for host, answer in outcome.of(PREFLIGHT).items():
         if answer["problems"]:  # Its plan has listed them.

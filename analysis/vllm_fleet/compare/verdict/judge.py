@@ -122,7 +122,7 @@ def _objections(pairs: Sequence[Pair], thresholds: Thresholds) -> list[Objection
 
 
 def _apply_rules(pairs: Sequence[Pair], unjudged: Sequence[str], thresholds: Thresholds) -> Judgement:
-    """The verdict by the first rule that applies, as docs/statistics.md lists them."""
+    """The verdict by the first rule that applies, as docs/internals/method.md lists them."""
     unlike_work = []
     gaps = list(unjudged)
     checks = []

@@ -1,4 +1,7 @@
-"""A run's shares of the ceiling, and whether it was faster than the hardware allows. docs/speed.md has the method."""
+"""A run's shares of the ceiling, and whether it was faster than the hardware allows.
+
+docs/internals/sizing-and-serving.md has the method.
+"""
 
 from __future__ import annotations
 

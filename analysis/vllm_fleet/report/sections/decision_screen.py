@@ -40,7 +40,7 @@ def decision_screen(standings: Standings, options: Options) -> FirstScreen:
     answer += f"{cost_clause(leader, options.currency)}."
     details = [
         *_still_open(standings),
-        ("Settings", sentence(listed(settings_in_words(run)))),
+        ("Settings", f"{listed(settings_in_words(run))}.{_tuning(leader, standings)}"),
         *_without_prices(standings),
         ("How well it answers", " ".join(_how_well(leader, standings))),
         *_runners_up(leader, standings, options.currency),
@@ -96,6 +96,16 @@ def _why_none(standings: Standings) -> tuple[str, list[Line]]:
     if "misses the SLO" not in standings.states.values():
         return answer, []
     return answer, [("What would help", "a smaller model, a faster host or a looser SLO. More hosts would not.")]
+
+
+def _tuning(leader: MeasuredCandidate, standings: Standings) -> str:
+    if leader.candidate.tuned_from:
+        return " Tuning found these faster than the sized ones."
+    if leader.candidate.was_tuned:
+        return " Tuning showed no others to be better."
+    if standings.decision.out_of_time and standings.is_decided:
+        return " With more --max-minutes, it might find a cheaper order."
+    return ""
 
 
 def _without_prices(standings: Standings) -> Iterator[Line]:

@@ -1,4 +1,4 @@
-"""Reads our own runs into the form that reports use. docs/results-format.md describes the files."""
+"""Reads our own runs into the form that reports use. docs/internals/results-format.md describes the files."""
 
 import shlex
 from collections.abc import Mapping

@@ -67,8 +67,7 @@ class Decider:
             stages = [possible for steps in stages_wanted(standings) if (possible := self._possible(steps))]
             for words in news_between(earlier, standings, self._options.currency):
                 self._say(words)
-            if stages:
-                self._release_hosts(standings, stages)
+            self._release_hosts(standings, stages)
             save(decision)
             earlier = standings
             if not self._take_a_stage(stages, 60 * max_minutes - decision.seconds):
@@ -88,12 +87,17 @@ class Decider:
         return possible
 
     def _release_hosts(self, standings: Standings, stages: list[list[Step]]) -> None:
+        """A host that is only a little behind is kept to the end, as a replay may yet add to the leader's hosts."""
+        decision = self._decision
+        by_host = group_by(standings.measured, lambda each: each.candidate.host)
         busy = {step.of.candidate.host for steps in stages for step in steps}
-        for host, own in group_by(standings.measured, lambda each: each.candidate.host).items():
-            if host in {*busy, *self._decision.released, *self._decision.failed_hosts}:
+        passed_over = {*busy, *decision.released, *decision.failed_hosts}
+        is_over = standings.is_decided and not stages
+        for host, own in by_host.items():
+            if len(by_host) == 1 or standings.leader in own or host in passed_over:
                 continue
-            if all(map(standings.is_clearly_behind, own)):
-                self._decision.released.append(host)
+            if is_over or all(map(standings.is_clearly_behind, own)):
+                decision.released.append(host)
                 self._hosts.release(host)
                 self._say(f"The host {host} is no longer needed, and its runs are collected. You can end its rental.")
 
