@@ -14,6 +14,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from tests.unit.decide.simulated_hosts import GRID_REPEATS, Outcome, grid_of, outcome_of, seeded_hosts
 
 NOISES = (0.03, 0.12)
+CANDIDATES = 16
 Grid = dict[int, tuple[float, bool]]
 
 
@@ -33,17 +34,27 @@ def rates(outcomes: list[Outcome]) -> dict[str, float]:
         "dear": statistics.fmean(each.is_dear for each in decided),
         "misses": statistics.fmean(each.misses for each in decided),
         "either": statistics.fmean(each.is_dear or each.misses for each in decided),
+        "order over 10%": statistics.fmean(each.over_the_best > 1.1 for each in decided),
         "median order over best": statistics.median(each.over_the_best for each in decided),
         "median minutes": statistics.median(each.minutes for each in outcomes),
     }
 
 
 def beside_the_grid(cases: list[tuple[Outcome, Grid]]) -> dict[str, float]:
-    """The grid has the fewest repeats that settle the choice in 90% of the cases. Only its winner is then confirmed."""
+    """The grid has the fewest repeats that settle the choice in 90% of the cases, and pays for no idle host.
+
+    In the full grid, each candidate is then tuned and replayed as the winner was. In the lean one, only the winner is.
+    """
     repeats = next(each for each in GRID_REPEATS if statistics.fmean(grid[each][1] for _, grid in cases) >= 0.9)
     ours = statistics.fmean(outcome.host_hours for outcome, _ in cases)
-    theirs = statistics.fmean(grid[repeats][0] + outcome.hours_after_the_starts for outcome, grid in cases)
-    return {"host hours": ours, "grid's repeats": repeats, "grid's hours": theirs, "ratio": ours / theirs}
+    starts = statistics.fmean(grid[repeats][0] for _, grid in cases)
+    finishing = statistics.fmean(outcome.finishing_hours for outcome, _ in cases)
+    return {
+        "host hours": ours,
+        "grid's repeats": repeats,
+        "of the full grid": ours / (starts + CANDIDATES * finishing),
+        "of the lean grid": ours / (starts + finishing),
+    }
 
 
 def main() -> None:

@@ -156,46 +156,35 @@ def seeded_hosts(folder, seed, noise, types="abcd", models=("small", "large"), p
 @dataclass(frozen=True)
 class Outcome:
     decided: bool
-    is_dear: bool
-    is_dear_safe: bool
+    is_dear: bool  # The candidate is, by the hosts that it and the best one truly take.
     misses: bool
-    over_the_best: float  # What the order costs, over the true cost of the best candidate.
+    over_the_best: float  # What the order costs with its margin, over the true cost of the best candidate.
     host_hours: float
     minutes: float
-    hours_after_the_starts: float  # For tuning and replays, which a grid's winner needs too.
+    finishing_hours: float  # For the winner's tuning and replays.
 
 
 def outcome_of(hosts):
     standings = hosts.decide()
     decision, leader, world = standings.decision, standings.leader, hosts.world
-    hardware = hosts.servers[leader.candidate.name].hardware
+    server = hosts.servers[leader.candidate.name]
     routing, price = leader.estimate.routing, leader.candidate.price
-    own = best = world.true_hosts(hardware, leader.count.needed, routing) * price
-    for each in standings.ranked:
-        other = hosts.servers[each.candidate.name].hardware
-        fewer = math.ceil(min(best, 3 * leader.hosts_to_order * price) / each.candidate.price) - 1
-        if each is not leader and fewer and world.holds(other, fewer, routing):
-            best = world.true_hosts(other, fewer, routing) * each.candidate.price
-
-    def safe(each, n):
-        return world.holds(
-            hosts.servers[each.candidate.name].hardware.slowed(math.exp(1.645 * hosts.noise / n**0.5)), n, routing
-        )
-
-    c = leader.hosts_to_order * price / 1.1
-    ds = any((n := math.ceil(c / each.candidate.price) - 1) and safe(each, n) for each in standings.ranked[:8])
-    last = hosts.servers[leader.candidate.name]
-    after = sum(START_SECONDS + run.metrics["duration"] for run in last.replays)
-    after += leader.candidate.was_tuned * STARTS_IN_A_TUNING * leader.candidate.seconds_a_start
+    own = best = world.true_hosts(server.hardware, leader.count.needed, routing) * price
+    for each in hosts.candidates:
+        other = hosts.servers[each.name].hardware
+        fewer = math.ceil(min(best, 3 * leader.hosts_to_order * price) / each.price) - 1
+        if each.name != leader.candidate.name and fewer and world.holds(other, fewer, routing):
+            best = world.true_hosts(other, fewer, routing) * each.price
+    finishing = sum(START_SECONDS + run.metrics["duration"] for run in server.replays)
+    finishing += leader.candidate.was_tuned * STARTS_IN_A_TUNING * leader.candidate.seconds_a_start
     return Outcome(
         decided=standings.is_decided,
         is_dear=own > 1.1 * best,
-        is_dear_safe=ds,
-        misses=not world.holds(hardware, leader.hosts_to_order, routing),
+        misses=not world.holds(server.hardware, leader.hosts_to_order, routing),
         over_the_best=leader.hosts_to_order * price / best,
         host_hours=sum(decision.host_seconds.values()) / 3600,
         minutes=decision.seconds / 60,
-        hours_after_the_starts=after / 3600,
+        finishing_hours=finishing / 3600,
     )
 
 

@@ -91,6 +91,7 @@ def test_eight_bits_and_zentorch_are_tried_only_where_they_are_likely_to_gain(lo
 
 
 def test_a_small_model_on_many_cores_is_also_tried_as_copies(local_host, log):
+    os.truncate(local_host.folder / "model/model.safetensors", 10**6)  # As large as its config implies.
     nodes = [{"id": 0, "cpus": "0-95", "total_bytes": 2**38}]
     large = {"topology": {"online": "0-95", "offline": "", "cores": [], "nodes": nodes}, "memory_bytes": 2**38}
     large |= {"affinity": None, "allowed_memory_nodes": None, "cgroup_memory_bytes": None}
