@@ -87,6 +87,9 @@ class Standings:
         price = each.candidate.price if self.has_prices else 1
         return hosts * price if hosts and price else math.inf
 
+    def likely_cost(self, each: MeasuredCandidate) -> float:
+        return self.cost(each, each.count.needed if each.count else None)
+
     def is_cheaper_if_faster(self, each: MeasuredCandidate, factor: float) -> bool:
         """Whether its order would then cost less than the leader's by over the tolerance, or be the only one."""
         return self._may_cost_less(each, factor, self._cost_to_order(self.leader) / (1 + TOLERANCE))
@@ -125,7 +128,7 @@ class Standings:
             return None
         return self.bars.doubt_about_score(each.capacity.series) or self.bars.doubt_about_quality(each.capacity.series)
 
-    def score_change(self, one: MeasuredCandidate, other: MeasuredCandidate) -> WithInterval | None:
+    def _score_change(self, one: MeasuredCandidate, other: MeasuredCandidate) -> WithInterval | None:
         """Returns by how much the other's share of right replies is the higher, on the rows that both were asked."""
         ours, theirs = self.quality(one), self.quality(other)
         if not (ours and ours.check and theirs and theirs.check):
@@ -152,7 +155,7 @@ class Standings:
         best = max(usable, key=lambda each: scores[each].right.value)
         lower = []
         for each in scores:
-            change = self.score_change(best, each)
+            change = self._score_change(best, each)
             if each.candidate.family != best.candidate.family and change and limits.SCORE.is_broken_by(change):
                 lower.append(each)
         return lower
@@ -161,7 +164,7 @@ class Standings:
         """An order is for machines that were not measured, so a type counts by its slowest instance."""
 
         def slowness(each: MeasuredCandidate) -> tuple[float, float, str]:
-            return self._likely_cost(each), self._cost_to_order(each), each.candidate.host
+            return self.likely_cost(each), self._cost_to_order(each), each.candidate.host
 
         faster = []
         for each in self.measured:
@@ -187,7 +190,7 @@ class Standings:
             -(score.right.value if score else 0),
             families.index(each.candidate.family),
             bool(each.capacity and is_lossy(each.capacity.series.example)),
-            self._likely_cost(each),
+            self.likely_cost(each),
             each.estimate.at_the_peak.slo_check.share if each.estimate else math.inf,
         )
 
@@ -233,9 +236,6 @@ class Standings:
     @cached_property
     def _fits(self) -> list[Fit]:
         return [each.estimate.fit for each in self.measured if each.estimate]
-
-    def _likely_cost(self, each: MeasuredCandidate) -> float:
-        return self.cost(each, each.count.needed if each.count else None)
 
     def _cost_to_order(self, each: MeasuredCandidate | None) -> float:
         return self.cost(each, each.hosts_to_order) if each else math.inf

@@ -72,7 +72,7 @@ def write_results(results: Results, out: Path, options: Options) -> ReportSummar
         raise FleetError(
             f"{out}: the report cannot be written there ({error.strerror}). Give another folder."
         ) from None
-    if screen.last_table:  # Its first screen is the whole answer.
+    if findings.standings:  # Its first screen is the whole answer.
         shown = [*screen.details, *(line for line in answer if isinstance(line, WarningLine))]
         others = [printable(f"{lead}: {rest}") for lead, rest in shown]
     else:

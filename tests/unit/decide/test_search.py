@@ -67,7 +67,7 @@ def test_the_first_screen_says_all_that_an_order_needs(busy):
 def test_a_report_with_other_prices_or_another_slo_does_not_repeat_the_old_answer(busy):
     hosts, standings = busy
     repriced = hosts.report(standings, prices={"a": 4, "b": 1})
-    assert "**Best so far, but undecided:** serve acme/small in 16 bits (BF16) on about" in repriced
+    assert "**Best so far, but undecided:** serve acme/small in 16 bits (BF16) on" in repriced
     assert "hosts like b" in repriced.partition("Still open")[0]
     assert "**No recommendation:**" in hosts.report(standings, slo=parse_slo("tpot:p95<1ms"))
 

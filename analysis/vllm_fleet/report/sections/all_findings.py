@@ -9,6 +9,7 @@ from itertools import chain
 from vllm_fleet.common.hosts_apart import no_shared_work
 from vllm_fleet.compare.groups.series import WIDE_SPREAD, Point
 from vllm_fleet.compare.slo.capacity import Capacity
+from vllm_fleet.counting.standings import Standings
 from vllm_fleet.report.findings import Findings
 from vllm_fleet.report.group_findings import GroupFindings
 from vllm_fleet.report.page import Cell, Line, Row, Table, WarningLine
@@ -18,6 +19,7 @@ from vllm_fleet.report.sections.quality import quality_lines
 from vllm_fleet.report.sections.tuning import tuning_line
 from vllm_fleet.report.text.decision import why_it_stands
 from vllm_fleet.report.text.formatting import bounded_cell, first_few, number, plural, sentence
+from vllm_fleet.report.text.host_counts import confidence
 from vllm_fleet.report.text.rankings import name_of, ranking_lines
 from vllm_fleet.report.text.requests import request_lines
 from vllm_fleet.results.measurement import Run
@@ -31,15 +33,26 @@ _LONG_STUDY = timedelta(days=14)
 
 
 def finding_lines(findings: Findings) -> list[Line]:
-    groups = findings.leading_groups
-    lines = [*_upgrades(findings), *map(tuning_line, findings.results.tunings[:_HEADLINE_ROWS])]
-    if standings := findings.standings:
-        lines += [(each.candidate.name, f"{why_it_stands(each, standings)}.") for each in standings.ranked]
-    else:
-        lines += _rankings(findings)
-    for each in groups:
+    if findings.standings:
+        return _of_a_decision(findings.standings, findings)
+    lines = [*_upgrades(findings), *map(tuning_line, findings.results.tunings[:_HEADLINE_ROWS]), *_rankings(findings)]
+    for each in findings.leading_groups:
         lines += request_lines(each.group, findings.scope_of(each))
-    lines += _not_accepted(findings)
+    return lines + _of_the_runs(findings)
+
+
+def _of_a_decision(standings: Standings, findings: Findings) -> list[Line]:
+    """Its table tells of the other candidates, so only what is amiss with the leader's requests is a warning."""
+    lines: list[Line] = [(each.candidate.name, f"{why_it_stands(each, standings)}.") for each in standings.ranked]
+    leader = standings.leader
+    if leader and leader.count and leader.group:
+        lines.append(("The number of hosts", confidence(leader.count)))
+        lines += request_lines(leader.group, "")
+    return lines + [(lead, text) for lead, text in _of_the_runs(findings)]
+
+
+def _of_the_runs(findings: Findings) -> list[Line]:
+    lines = _not_accepted(findings)
     if apart := findings.hosts_apart:
         lines.append(WarningLine("No shared work", no_shared_work(apart)))
     lines += _models_of_one_name(findings)
@@ -199,7 +212,7 @@ def _caveats(findings: Findings) -> Iterator[Line]:
             "EPYC",
             f"{first_few(plain)} ran without AMD's zentorch kernels. Compare a build that has `extras: [zen]`.",
         )
-    if findings.passed_over and not findings.standings:
+    if findings.passed_over:
         places = [
             f"{run.server} on {study.host.name} above {run.passed_over_after}" for study, run in findings.passed_over
         ]

@@ -3,23 +3,24 @@
 from collections.abc import Iterator
 
 from vllm_fleet.compare.groups.turns import MARGIN
-from vllm_fleet.compare.quality import limits
 from vllm_fleet.compare.quality.states import is_lossy
 from vllm_fleet.counting.measured_candidate import MeasuredCandidate
 from vllm_fleet.counting.order import TOLERANCE
 from vllm_fleet.counting.standings import Standings
 from vllm_fleet.report.options import Options
 from vllm_fleet.report.page import Cell, Line, Row, Table
-from vllm_fleet.report.sections.screen import FirstScreen
+from vllm_fleet.report.sections.screen import REASONS_SHOWN, FirstScreen
 from vllm_fleet.report.text.decision import (
+    cost_a_month,
     cost_clause,
     hosts_words,
     model_words,
     monthly_cost,
+    number_of_hosts,
     precision_of,
     why_it_stands,
 )
-from vllm_fleet.report.text.formatting import first_few, listed, money, number, plural, sentence
+from vllm_fleet.report.text.formatting import first_few, listed, number, plural, sentence
 from vllm_fleet.report.text.host_counts import assumptions, cautions, confidence, room
 from vllm_fleet.report.text.quality import gap_words, score_words
 from vllm_fleet.report.text.servers import settings_in_words
@@ -79,7 +80,7 @@ def _still_open(standings: Standings) -> Iterator[Line]:
     if gone := [each.candidate.host for each in standings.open if each.candidate.host in decision.released]:
         remedies.append(f"see that {first_few(gone)} can be reached again")
     if standings.leader and standings.doubt_about_answers(standings.leader):
-        remedies.append("give more of your rows an `expected`, with fleet_min_score")
+        remedies.append("give more of your rows an expected answer, and set fleet_min_score")
     if decision.out_of_time:
         remedies.append(f"raise --max-minutes above the {decision.seconds / 60:.0f} that are spent")
     if standings.leader and standings.leader.estimate and standings.leader.estimate.why_no_replay:
@@ -116,23 +117,22 @@ def _without_prices(standings: Standings) -> Iterator[Line]:
 def _how_well(leader: MeasuredCandidate, standings: Standings) -> Iterator[str]:
     quality = standings.quality(leader)
     assert quality and leader.capacity
+    if not is_lossy(leader.capacity.series.example):
+        yield "it is the model as it was published."
+    elif quality.state == "passed" and quality.gap:
+        yield f"it passes our check against the model as it was published ({gap_words(quality.gap)})."
+    else:
+        yield f"it is not shown to answer like the model as it was published, as {quality.why}."
     others = _best_of_other_models(leader, standings)
     if score := standings.score(leader):
-        yield f"it gets {score_words(score)} of {plural(score.rows, 'request')} of yours right."
+        yield f"Of {plural(score.rows, 'request')} of yours, it gets {score_words(score)} right."
         for other in others:
-            if change := standings.score_change(leader, other):
-                yield f"On the same requests, {other.candidate.model_id} scores {limits.SCORE.figure(change)}."
-    elif others:
-        yield "not scored, so every model that you named was taken to be good enough."
-        yield "To test that, give your requests an `expected` answer."
-    else:
-        yield "not scored, because your requests have no `expected` answer."
-    if not is_lossy(leader.capacity.series.example):
-        yield "It is the model as it was published."
-    elif quality.state == "passed" and quality.gap:
-        yield f"It passes the check against the unquantised model: {gap_words(quality.gap)}."
-    else:
-        yield f"It is not shown to answer like the unquantised model, as {quality.why}."
+            if theirs := standings.score(other):
+                yield f"{other.candidate.model_id} gets {score_words(theirs)}."
+        return
+    yield "Its answers were not scored, which takes an expected answer in the rows of your log."
+    if others:
+        yield "So every model that you named was taken to be good enough."
 
 
 def _runners_up(leader: MeasuredCandidate, standings: Standings, currency: str | None) -> Iterator[Line]:
@@ -144,12 +144,15 @@ def _runners_up(leader: MeasuredCandidate, standings: Standings, currency: str |
 
     others = [each for each in standings.ranked if each is not leader]
     usable = [each for each in others if each.hosts_to_order and standings.is_in_the_running(each)]
+    usable.sort(key=standings.likely_cost)
     if usable:
         yield "Runner-up", f"{words(usable[0])}."
     elif others and standings.states[others[0]] != "cannot work":
         yield "Runner-up", f"none. {others[0].candidate.name} {why_it_stands(others[0], standings)}."
-    for each in _best_of_other_models(leader, standings):
-        if each in usable[1:]:
+    shown = {leader.candidate.family, *(each.candidate.family for each in usable[:1])}
+    for each in usable:
+        if each.candidate.family not in shown and len(shown) < REASONS_SHOWN:
+            shown.add(each.candidate.family)
             yield "With another model", f"{words(each)}."
     if unfit := [each for each in others if standings.states[each] == "cannot work"]:
         more = f" All findings has {len(unfit) - 1} more that cannot." if unfit[1:] else ""
@@ -179,10 +182,16 @@ def _how_sure(leader: MeasuredCandidate, standings: Standings) -> Iterator[str]:
     if close := [each.candidate.name for each, state in states.items() if state == "too close to tell"]:
         yield f"The choice is a near tie with {first_few(close)}, which more runs would not settle."
     elif "not cheaper" in states.values() and not standings.open:
-        yield f"At 95% confidence, no other candidate that qualifies is over {TOLERANCE:.0%} cheaper."
+        yield f"We are 95% sure that no other candidate that will do is over {TOLERANCE:.0%} cheaper."
     if rivals := [each.candidate.host for each in states if standings.may_win_on_another_machine(each)]:
         yield f"Machines of one type can differ by {MARGIN:.0%}, which could put {first_few(rivals)} ahead."
-    yield confidence(leader.count)
+    replayed = leader.estimate.confirmation
+    if leader.count.enough and replayed and replayed.slo_check.meets:
+        share = "Your busiest minutes were" if replayed.hosts == 1 else "One host's share of your busiest minutes was"
+        yield f"{share} replayed on the real server, and it kept your limits over {replayed.requests:,} requests."
+        yield f"The number of hosts allows for a server that is {leader.estimate.caution - 1:.0%} slower."
+    else:
+        yield confidence(leader.count)
     weaknesses = list(cautions(leader.estimate))
     if any(point.suspect for point in leader.capacity.series.points.values()):
         weaknesses.append("some of its runs are suspect")
@@ -201,16 +210,15 @@ def _table(standings: Standings, currency: str | None) -> Table:
 def _row(each: MeasuredCandidate, standings: Standings, currency: str | None) -> Row:
     candidate = each.candidate
     hosts, cost, score = each.hosts_to_order, monthly_cost(each), standings.score(each)
-    is_confirmed = bool(each.count and each.count.enough)
     return {
         "Model": candidate.family,
         "Precision": (precision_of(each) or "").upper(),
         "Host": candidate.host,
         "Build": candidate.build,
         "Settings": candidate.variant,
-        "Hosts": Cell(f"{'' if is_confirmed else 'about '}{hosts}", hosts) if hosts else "",
-        "A month": Cell(money(cost, currency), cost) if cost else "",
+        "Hosts": Cell(number_of_hosts(each), hosts) if hosts else "",
+        "Cost a month": Cell(cost_a_month(each, currency), cost) if cost else "",
         "Right": Cell(f"{score.right.value:.0%}", score.right.value) if score else "",
-        "Starts": number(candidate.starts),
+        "Times measured": number(candidate.starts),
         "Standing": standings.states[each],
     }

@@ -29,14 +29,32 @@ def monthly_cost(each: MeasuredCandidate) -> float | None:
     return hosts * price * HOURS_A_MONTH if hosts and price else None
 
 
+def _hosts_from_and_to(each: MeasuredCandidate) -> list[int]:
+    """Until a number is confirmed, it lies between the likeliest and the one that allows for the noise of few runs."""
+    if not (each.count and each.hosts_to_order):
+        return []
+    return sorted({each.count.recommended, each.count.enough or each.hosts_to_order})
+
+
+def number_of_hosts(each: MeasuredCandidate) -> str:
+    ends = _hosts_from_and_to(each)
+    is_one_estimate = len(ends) == 1 and not (each.count and each.count.enough)
+    return f"about {ends[0]}" if is_one_estimate else " to ".join(map(str, ends))
+
+
 def hosts_words(each: MeasuredCandidate) -> str:
-    hosts = plural(each.hosts_to_order or 0, "host")
-    return hosts if each.count and each.count.enough else f"about {hosts}"
+    return f"{number_of_hosts(each)} host{'' if each.hosts_to_order == 1 else 's'}"
+
+
+def cost_a_month(each: MeasuredCandidate, currency: str | None) -> str:
+    """It is empty if the cost is unknown."""
+    price = each.candidate.price
+    return " to ".join(money(hosts * price * HOURS_A_MONTH, currency) for hosts in _hosts_from_and_to(each) if price)
 
 
 def cost_clause(each: MeasuredCandidate, currency: str | None) -> str:
-    cost = monthly_cost(each)
-    return f", for {money(cost, currency)} a month" if cost else ""
+    cost = cost_a_month(each, currency)
+    return f", for {cost} a month" if cost else ""
 
 
 def why_it_stands(each: MeasuredCandidate, standings: Standings) -> str:
