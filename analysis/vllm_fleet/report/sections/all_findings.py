@@ -188,6 +188,8 @@ def _cautions(findings: Findings) -> Iterator[str]:
     if mixed := [series for series in all_series if not series.example.imported and series.mixed_facts]:
         changed = first_few(key for series in mixed for key in series.mixed_facts)
         yield f"{changed} changed between the runs of {first_few(series.name for series in mixed)}."
+    if findings.standings:  # It rests on replays, and not on a best load.
+        return
     capacities = [capacity for each in findings.groups for capacity in each.capacities]
     if short := [each.series.name for each in capacities if each.point and _is_cut_short(each.point)]:
         yield (
