@@ -210,9 +210,14 @@ class Estimate:
         return None
 
     @property
+    def is_too_many(self) -> bool:
+        """Whether it takes more hosts than can be simulated."""
+        return not self.needed and self.search.idle_hosts >= MOST_HOSTS
+
+    @property
     def why_none(self) -> str:
         """A clause for a server of which no number of hosts would do."""
-        if self.search.idle_hosts >= MOST_HOSTS:
+        if self.is_too_many:
             return f"it would take over {MOST_HOSTS:,} hosts, so check the rate, or count one part of the fleet"
         trial = self.at_the_peak
         missed = []

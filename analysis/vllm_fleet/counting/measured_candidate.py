@@ -13,6 +13,8 @@ from vllm_fleet.results.measurement import Run
 from vllm_fleet.results.native.decision import Candidate
 from vllm_fleet.study.slo import Slo
 
+_MOST_BREAKDOWNS = 3
+
 
 class MeasuredCandidate:
     """A fit takes a while, so this keeps it. Make a new one when the candidate has more runs."""
@@ -29,7 +31,10 @@ class MeasuredCandidate:
     def group(self) -> Group | None:
         """None if it has no sound run under load."""
         groups = group_runs(self.runs)
-        return groups[0] if groups else None
+        if not groups:
+            return None
+        groups[0].series[0].name = self.candidate.name  # It is alone in its group, which names it by its host.
+        return groups[0]
 
     @cached_property
     def capacity(self) -> Capacity | None:
@@ -65,9 +70,24 @@ class MeasuredCandidate:
 
     @property
     def why_it_cannot_work(self) -> str | None:
-        if not self.candidate.refusal and isinstance(self._counted, NotCounted):
+        if self.candidate.refusal:
+            return self.candidate.refusal
+        if isinstance(self._counted, NotCounted):
             return f"Its hosts cannot be counted, as {self._counted}."
-        return self.candidate.refusal
+        return self._why_more_hosts_do_not_help
+
+    @property
+    def _why_more_hosts_do_not_help(self) -> str | None:
+        if not self.estimate or self.estimate.confirmation:
+            return None
+        broken = [fleet for fleet in self.estimate.fleets if fleet.broke_down]
+        if not broken or (len(broken) < _MOST_BREAKDOWNS and broken[-1].hosts < 2 * broken[0].hosts):
+            return None
+        cause = next(run.reasons[0] for run in broken[-1].runs if run.broke_down)
+        return (
+            f"It lost requests in the replays for {broken[0].hosts} to {broken[-1].hosts} hosts, "
+            f"so the load is hardly the cause. {cause} Once that is mended, decide under a new fleet_study."
+        )
 
     @cached_property
     def _counted(self) -> Estimate | NotCounted | None:

@@ -57,7 +57,7 @@ def choose_order(
     slowest = {}
     for each in counted:
         if each.price or not by_cost:
-            instances = [counts[other] for other in counted if other is each or are_twins(other, each)]
+            instances = [counts[other] for other in counted if other is each or _are_twins(other, each)]
             one = max(instances, key=lambda instance: (instance.recommended, -instance.capacity.best_speed))
             slowest[one.capacity] = one
     if not slowest:
@@ -82,7 +82,7 @@ def choose_order(
             reason = f"{name} is of the same type as {best.capacity.series.name}, and misses the SLO"
             doubts.append(undecided_on(each, reason, Remedy.NONE))
     same_work = [each for each in others if did_like_work(best.capacity, each.capacity)]
-    twins = [counts[each] for each in counted if are_twins(each, best.capacity)]
+    twins = [counts[each] for each in counted if _are_twins(each, best.capacity)]
     return Order(best, same_work, twins, list(dict.fromkeys(doubts)), _unconfirmed(best))
 
 
@@ -91,8 +91,7 @@ def joint_margin(*margins: float) -> float:
     return math.exp(math.hypot(*map(math.log, margins)))
 
 
-def are_twins(one: Capacity, other: Capacity) -> bool:
-    """Whether they are one server on two machines of one type."""
+def _are_twins(one: Capacity, other: Capacity) -> bool:
     return one is not other and look_alike(one, other) and did_like_work(one, other)
 
 

@@ -13,14 +13,16 @@ from vllm_fleet.compare.quality import limits
 from vllm_fleet.compare.quality.intervals import WithInterval
 from vllm_fleet.compare.quality.states import Quality, QualityStates, is_lossy
 from vllm_fleet.compare.quality.task_scores import TaskScore, reply_changes
+from vllm_fleet.compare.ranking.instances import look_alike
 from vllm_fleet.compare.ranking.quality_bars import QualityBars
 from vllm_fleet.counting.fit import Fit
 from vllm_fleet.counting.fleet_search import MOST_HOSTS
 from vllm_fleet.counting.measured_candidate import MeasuredCandidate
-from vllm_fleet.counting.order import TOLERANCE, are_twins, joint_margin
+from vllm_fleet.counting.order import TOLERANCE, joint_margin
 from vllm_fleet.results.native.decision import Decision
 
 MOST_STARTS = 12  # By then, a server's speed is known far better than the next machine's of its type.
+_MOSTLY_WRONG = 0.5  # Only a least score of the user's makes a lower one good enough.
 
 State = Literal[
     "leads",
@@ -126,6 +128,9 @@ class Standings:
     def doubt_about_answers(self, each: MeasuredCandidate) -> str | None:
         if not each.capacity:
             return None
+        score = self.score(each)
+        if self.bars.min_score is None and score and score.right.high < _MOSTLY_WRONG:
+            return f"{each.candidate.name} gets most of your scored requests wrong"
         return self.bars.doubt_about_score(each.capacity.series) or self.bars.doubt_about_quality(each.capacity.series)
 
     def _score_change(self, one: MeasuredCandidate, other: MeasuredCandidate) -> WithInterval | None:
@@ -175,7 +180,8 @@ class Standings:
 
     def _twins(self, each: MeasuredCandidate) -> list[MeasuredCandidate]:
         ours = each.capacity
-        return [other for other in self.measured if ours and other.capacity and are_twins(ours, other.capacity)]
+        others = [other for other in self.measured if other is not each]
+        return [other for other in others if ours and other.capacity and look_alike(ours, other.capacity)]
 
     def _rank(self, each: MeasuredCandidate) -> tuple[object, ...]:
         """At equal cost, the better answers win, as far as they are known, and then the model that was named first."""
@@ -191,7 +197,7 @@ class Standings:
             families.index(each.candidate.family),
             bool(each.capacity and is_lossy(each.capacity.series.example)),
             self.likely_cost(each),
-            each.estimate.at_the_peak.slo_check.share if each.estimate else math.inf,
+            each.estimate.at_the_peak.slo_check.share if each.estimate and not each.estimate.is_too_many else math.inf,
         )
 
     def _state(self, each: MeasuredCandidate) -> State:
@@ -211,7 +217,7 @@ class Standings:
     def _may_cost_less(self, each: MeasuredCandidate, factor: float, cost: float) -> bool:
         """Whether its order costs less than that, if it is faster by this factor and has had all its starts."""
         estimate = each.estimate
-        if not estimate:
+        if not estimate or estimate.is_too_many:
             return False
         hosts = MOST_HOSTS if cost == math.inf else min(math.ceil(round(cost / self.cost(each, 1), 9)) - 1, MOST_HOSTS)
         if hosts < 1:

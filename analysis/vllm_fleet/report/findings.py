@@ -154,7 +154,8 @@ class Findings:
         (decision,) = self.results.decisions
         measured = []
         for candidate in decision.candidates:
-            priced = candidate.model_copy(update={"price": options.prices.get(candidate.host)})
+            price = options.prices.get(candidate.host) if options.prices else candidate.price
+            priced = candidate.model_copy(update={"price": price})
             measured.append(MeasuredCandidate(priced, self.results.runs, options.slo, options.target_rate))
         return Standings(decision, measured, options.min_score)
 

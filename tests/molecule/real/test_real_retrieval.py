@@ -11,6 +11,8 @@ from tests.molecule.stored import (
     runs_in,
 )
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def runs(retrieval):

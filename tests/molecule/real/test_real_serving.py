@@ -22,8 +22,7 @@ for body in bodies:
 
 
 @pytest.fixture(scope="module")
-def url(lab, retrieval, with_tools, log_workload):
-    """After the other study, which a host that is serving would refuse."""
+def url(lab, with_tools, log_workload):
     host = lab["real"]
     lab.fleet(
         "serve", "real", listen="0.0.0.0", api_key=KEY, models=with_tools, workloads={"log": log_workload}
@@ -43,7 +42,9 @@ def test_the_official_client_gets_the_logs_requests_answered_with_the_key(lab, u
     assert KEY not in lab["real"].journal() + str(lab["real"].processes())
 
 
+@pytest.mark.slow
 def test_its_chat_endpoint_counts_the_tokens_that_a_study_sent(url, retrieval, conversations):
+    """The study has a wider scope, and so comes before the server, beside which a host would refuse it."""
     (sent,) = (run.result["input_lens"] for run in runs_in(retrieval / "real") if "ttfts" in run.result)
     bodies = [body | {"max_tokens": 1} for body in conversations]
     replies = [Endpoint(url, KEY).request("/v1/chat/completions", body, timeout=120)[1] for body in bodies]

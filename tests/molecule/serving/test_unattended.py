@@ -160,7 +160,7 @@ def production(lab):
     return Production(lab)
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, SEEDS))])
 def test_the_last_good_set_answers_with_its_key_after_each_event(production, seed):
     """Each two seeds share out one shuffle, so that every event is seen."""
     events = random.Random(seed // 2).sample(EVENTS, len(EVENTS))[seed % 2 :: 2]
@@ -171,6 +171,7 @@ def test_the_last_good_set_answers_with_its_key_after_each_event(production, see
         wait_until(lambda: not production.host.path(f"{SERVING}/changing.json").exists(), "the host to come to rest")
 
 
+@pytest.mark.slow
 def test_a_search_has_one_pause_in_which_nothing_answers_on_the_served_port(production):
     def starts():
         return production.host.journal(f"--unit={UNIT}", "--output=cat").count("Application startup complete")

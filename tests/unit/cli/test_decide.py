@@ -124,6 +124,7 @@ def test_it_goes_from_a_log_to_an_order_although_it_is_killed_and_a_released_hos
     ("mistake", "words"),
     [
         ("no times", "--target-rate: the requests have no times"),
+        pytest.param("an embedder", "limits no time that log's requests have", marks=pytest.mark.slow),
         pytest.param("no model", "/no/such/model", marks=pytest.mark.slow),
         pytest.param("no log", "log.jsonl", marks=pytest.mark.slow),
     ],
@@ -133,6 +134,13 @@ def test_bad_input_is_refused_before_a_host_is_changed(local_host, mistake, word
     write_log(two.folder, has_times=mistake != "no times")
     if mistake == "no log":
         (two.folder / "log.jsonl").write_text("<html>")
+    if mistake == "an embedder":
+        config = Path(two.model, "config.json")
+        config.write_text(
+            json.dumps(json.loads(config.read_text()) | {"model_type": "bert", "architectures": ["BertModel"]})
+        )
+        rows = (json.dumps({"timestamp": number, "input": f"w{number}"}) for number in range(40))
+        (two.folder / "log.jsonl").write_text("\n".join(rows))
     done = two.run(two.argv(*(["--model", "/no/such/model"] if mistake == "no model" else [])))
     assert (done.returncode, words in done.stderr, "Traceback" in done.stderr) == (2, True, False), done.stderr
     assert not (two.folder / "fast").exists()

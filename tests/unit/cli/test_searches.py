@@ -34,6 +34,7 @@ def test_tune_finds_the_faster_value_replays_and_hands_it_to_the_next_study(flee
     assert not [text for text in (*stored, first.stdout, first.stderr, json.dumps(host)) if TELLTALE in text]
 
 
+@pytest.mark.slow
 def test_capacity_finds_a_known_limit_and_feeds_the_cost_table(fleet, local_host):
     # A fourth request waits for a whole reply, which takes over a second.
     log = local_host.folder / "log.jsonl"

@@ -4,6 +4,7 @@ import random
 from dataclasses import replace
 
 import pytest
+from vllm_fleet.contract import metrics
 from vllm_fleet.results.native.decision import Decision
 from vllm_fleet.search.decide.stored import resumed
 from vllm_fleet.study.slo import parse_slo
@@ -70,25 +71,91 @@ def test_a_report_with_other_prices_or_another_slo_does_not_repeat_the_old_answe
     assert "**Best so far, but undecided:** serve acme/small in 16 bits (BF16) on" in repriced
     assert "hosts like b" in repriced.partition("Still open")[0]
     assert "**No recommendation:**" in hosts.report(standings, slo=parse_slo("tpot:p95<1ms"))
+    assert "a month" in hosts.report(standings, prices={}).partition("Settings")[0]
+
+
+@pytest.mark.slow
+def test_a_peak_beyond_all_fleets_gets_a_plain_answer(busy):
+    hosts, standings = busy
+    assert "it would take over 2,000 hosts" in hosts.report(standings, target_rate=1e5)
 
 
 def test_a_decision_that_is_taken_up_again_measures_nothing_even_without_its_released_host(busy):
     hosts, standings = busy
     steps = len(hosts.steps)
-    again = hosts.decide(decision=resumed(standings.decision, hosts.candidates[:1], {"b": "Gone."}, {"acme/small"}))
+    again = hosts.decide(decision=resumed(standings.decision, hosts.candidates[:1], {"b": "Gone."}, ""))
     assert (again.is_decided, states(again), len(hosts.steps)) == (True, states(standings), steps)
 
 
 def test_a_host_that_is_left_out_before_its_release_is_no_candidate(busy):
     hosts, standings = busy
-    decision = resumed(standings.decision, hosts.candidates[1:], {}, {"acme/small"})
+    decision = resumed(standings.decision, hosts.candidates[1:], {}, "")
     assert ([each.host for each in decision.candidates], decision.released) == (["b"], [])
+
+
+def test_a_further_model_is_open_on_a_released_host_that_is_gone_until_that_is_left_out(tmp_path):
+    hosts = hosts_for(tmp_path)
+    large = hosts.add("a", "large", SMALL.slowed(0.5), price=2)
+    hosts.add("b", "large", SMALL.slowed(9), price=0.5)
+    first = hosts.decide().decision
+    wanted = [large, hosts.add("a", "small", SMALL.slowed(0.3), price=2)]
+    standings = hosts.decide(decision=resumed(first, wanted, {"b": "Gone."}, "with small"))
+    assert (standings.is_decided, states(standings)["small on b"]) == (False, "not measured")
+    assert "see that b can be reached" in hosts.report(standings)
+    assert hosts.decide(decision=resumed(first, wanted, {}, "with small")).is_decided
+
+
+def test_no_host_is_released_for_a_leader_that_is_gone(tmp_path):
+    hosts = hosts_for(tmp_path, slo="tpot:p95<60ms")
+    fast = hosts.add("fast", "small", SMALL.slowed(0.3), price=4)
+    hosts.add("slow", "small", SMALL.slowed(1.5), price=0.5)
+    first = hosts.decide().decision
+    hosts.world.slo = parse_slo("tpot:p95<600ms")
+    standings = hosts.decide(decision=resumed(first, [fast], {"slow": "Gone."}, "looser"))
+    assert (standings.leader.candidate.host, standings.is_decided) == ("slow", False)
+    assert standings.decision.released == ["slow"]
+    assert "see that slow can be reached" in hosts.report(standings)
+
+
+def test_a_server_that_loses_requests_at_any_load_is_out_and_gets_no_ever_larger_order(tmp_path):
+    hosts = hosts_for(tmp_path)
+    hosts.add("a", "small", SMALL.slowed(0.5))
+    replay = hosts.replay
+
+    def losing_one(candidate, file):
+        done = replay(candidate, file)
+        done.runs[0].metrics[metrics.FAILED] = 1
+        done.runs[0].mark("invalid", "One request failed (Internal Server Error).")
+        return done
+
+    hosts.replay = losing_one
+    standings = hosts.decide()
+    assert (standings.leader, {step[2] for step in hosts.steps if step[0] == "replay"}) == (None, {1, 2})
+    assert "Internal Server Error" in hosts.report(standings)
+
+
+def test_a_model_that_is_mostly_wrong_is_recommended_only_by_a_least_score(tmp_path):
+    hosts = hosts_for(tmp_path)
+    hosts.add("a", "small", SMALL.slowed(0.5))
+    hosts.answers = {"small": rights(0.2)}
+    standings = hosts.decide()
+    assert not standings.is_decided
+    assert "small on a gets most of your scored requests wrong" in hosts.report(standings)
+    assert "**Recommendation:**" in hosts.report(standings, min_score=0.1)
+
+
+def test_it_says_so_if_too_few_rows_are_scored_to_tell_the_models_apart(tmp_path):
+    hosts = hosts_for(tmp_path)
+    hosts.add("a", "small", SMALL.slowed(0.5), price=1)
+    hosts.add("b", "large", SMALL.slowed(0.5), price=2)
+    hosts.answers = {"small": rights(0.66, rows=12), "large": rights(0.9, rows=12)}
+    assert "acme/large may well answer better" in hosts.report(hosts.decide())
 
 
 def test_a_changed_server_is_measured_anew(busy):
     hosts, standings = busy
     changed = hosts.candidates[0].model_copy(update={"fingerprint": "other"})
-    assert resumed(standings.decision, [changed], {}, set()).candidates == [changed]
+    assert resumed(standings.decision, [changed], {}, "other terms").candidates == [changed]
 
 
 def test_one_host_with_room_is_not_tuned_and_has_one_replay_and_a_tie_goes_to_the_model_named_first(tmp_path):
@@ -169,9 +236,9 @@ def test_a_host_that_fails_leaves_the_answer_open_until_it_is_mended(tmp_path):
     standings = hosts.decide()
     assert (standings.is_decided, standings.leader.count.enough) == (False, 1)
     assert "small on b has not been measured" in (screen := hosts.report(standings))
-    assert "mend b, or leave it out with -l" in screen
+    assert "see that b can be reached and works, or leave it out with -l" in screen
     hosts.dead, hosts.failures = set(), {}
-    mended = hosts.decide(decision=resumed(standings.decision, hosts.candidates, {}, {"acme/small"}))
+    mended = hosts.decide(decision=resumed(standings.decision, hosts.candidates, {}, ""))
     assert (mended.is_decided, mended.leader.candidate.host) == (True, "b")
 
 
@@ -184,10 +251,11 @@ def test_a_short_budget_is_kept_and_gives_the_best_so_far_and_a_longer_one_goes_
     assert standings.decision.seconds < 13 * 60
     assert states(standings)["three on a"] == "not measured"
     assert "raise --max-minutes" in hosts.report(standings)
-    assert hosts.decide(decision=resumed(standings.decision, hosts.candidates, {}, set())).is_decided
+    assert hosts.decide(decision=resumed(standings.decision, hosts.candidates, {}, "")).is_decided
     assert len(hosts.steps) == len(set(hosts.steps))
 
 
+@pytest.mark.slow
 def test_a_killed_search_begins_with_the_steps_that_were_under_way(tmp_path):
     """Otherwise its host, which goes on with them, would refuse the next round as another study."""
 
@@ -205,7 +273,7 @@ def test_a_killed_search_begins_with_the_steps_that_were_under_way(tmp_path):
     for candidate in decision.candidates:
         hosts.measure(candidate, candidate.starts)
     hosts.steps.clear()
-    hosts.decide(decision=resumed(decision, hosts.candidates, {}, {"acme/small"}))
+    hosts.decide(decision=resumed(decision, hosts.candidates, {}, ""))
     assert hosts.steps == whole.steps[taken:]
 
 

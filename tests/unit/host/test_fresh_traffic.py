@@ -43,7 +43,7 @@ def test_repeats_get_other_rows_of_a_log_as_far_as_it_has_them(simulated_host, r
     assert len({length for _, lengths in sent for length in lengths}) == distinct
 
 
-@pytest.mark.parametrize("kind", ["serve", "embed", "rerank"])
+@pytest.mark.parametrize("kind", ["serve", "embed", pytest.param("rerank", marks=pytest.mark.slow)])
 def test_a_replay_is_a_valid_run_of_its_files_requests_and_confirms(simulated_host, controller, kind):
     workload = {"kind": kind, "input_tokens": 40, "prompts": 8, "concurrency": 2, "warmups": 0}
     if kind == "serve":

@@ -71,6 +71,8 @@ def command(
         write_decided_inventory(inventory, trial.subject, report.headline.splitlines()[0])
         is_local = target.inventory != hosts_of_user
         lines.append(_how_to_serve(standings, inventory, None if is_local else target))
+    elif inventory.exists():  # Servers may be running from it.
+        lines.append(f"{inventory} is from an earlier answer, and is left as it was.")
     if as_json:
         paths = {"report": str(report.path), "inventory": str(inventory) if trial else None}
         print(json.dumps({**decision_view(standings), **paths}, indent=2))

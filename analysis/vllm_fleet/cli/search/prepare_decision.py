@@ -45,15 +45,17 @@ def prepare(target: Target, requests: str | None, models: Sequence[str], max_min
     trials = []
     for host, found in search.hosts.items():
         trials += trials_on(host, found.study, found.facts, question.added)
-    _require_a_question(trials)
+    _require_a_question(trials, question.options)
 
     subject = trials[0].subject
     folder = search.hosts[subject.host_name].folder
     log = stored_log(subject.study, subject.workload_name) if subject.workload.dataset == "prompts" else None
     keys = {name: value for name, value in question.workload.items() if name != "source"}
     earlier = stored_decision(folder, digest([keys, log and log.summary.profile]))
-    ids = {str(model["id"]) for own in question.models.values() for model in own.values()}
-    decision = resumed(earlier, [trial.candidate for trial in trials], search.failures, ids)
+    options = question.options
+    ids = sorted({trial.candidate.model_id for trial in trials})
+    terms = digest([ids, str(options.slo), options.target_rate, options.min_score])
+    decision = resumed(earlier, [trial.candidate for trial in trials], search.failures, terms)
     for candidate in decision.candidates:
         if candidate.host in studies:
             candidate.price = studies[candidate.host].price_per_hour
@@ -62,7 +64,7 @@ def prepare(target: Target, requests: str | None, models: Sequence[str], max_min
     prepared = Prepared(
         search,
         folder,
-        replace(question.options, prices=prices, baseline=None),
+        replace(options, prices=prices, baseline=None),
         {trial.candidate.name: trial for trial in trials},
         decision,
     )
@@ -88,7 +90,7 @@ def _read_hosts(target: Target, question: Question) -> Search:
     return search
 
 
-def _require_a_question(trials: list[Trial]) -> None:
+def _require_a_question(trials: list[Trial], options: Options) -> None:
     if not trials:
         raise FleetError("fleet_only_precisions leaves nothing to try. Check its spelling.")
     found = {trial.subject.server.model for trial in trials if not trial.subject.problems}
@@ -96,6 +98,8 @@ def _require_a_question(trials: list[Trial]) -> None:
         if trial.subject.server.model not in found:
             raise FleetError(" ".join(trial.subject.problems))
     subject = trials[0].subject
+    assert options.slo
+    subject.applicable_slo(options.slo)
     if not has_demand(subject):
         raise FleetError(
             "--target-rate: the requests have no times, so nothing says how many come at the peak. "
@@ -141,7 +145,9 @@ def _as_one_study(trials: list[Trial]) -> Variables:
 def _limit_words(prepared: Prepared, max_minutes: float) -> str:
     decision = prepared.decision
     minutes = max(max_minutes - decision.seconds / 60, 0)
-    words = f"It stops as soon as it can recommend, and begins nothing that would end after {minutes:.0f} minutes"
+    words = (
+        f"It stops as soon as it can recommend, and begins nothing that it expects to end after {minutes:.0f} minutes"
+    )
     words += f" more, as {decision.seconds / 60:.0f} are spent." if decision.seconds else "."
     idle = {*decision.released, *decision.failed_hosts}
     if hourly := sum(price for host, price in prepared.options.prices.items() if host not in idle):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from vllm_fleet.compare.groups.turns import MARGIN
+from vllm_fleet.compare.quality import limits
 from vllm_fleet.compare.quality.states import is_lossy
 from vllm_fleet.counting.measured_candidate import MeasuredCandidate
 from vllm_fleet.counting.order import TOLERANCE
@@ -29,7 +30,8 @@ from vllm_fleet.report.text.workloads import slo_words, without_acronyms
 
 def decision_screen(standings: Standings, options: Options) -> FirstScreen:
     assert options.slo
-    question = f"What is the cheapest way to carry your requests with {slo_words(options.slo)}?"
+    slo = next((each.capacity.slo for each in standings.measured if each.capacity), None) or options.slo
+    question = f"What is the cheapest way to carry your requests with {slo_words(slo)}?"
     table = _table(standings, options.currency)
     leader = standings.leader
     if not leader:
@@ -74,16 +76,17 @@ def _still_open(standings: Standings) -> Iterator[Line]:
         return
     decision = standings.decision
     yield "Still open", sentence(first_few(questions, separator="; "))
+    leader = standings.leader
     remedies = []
-    if decision.failed_hosts:
-        remedies.append(f"mend {first_few(sorted(decision.failed_hosts))}, or leave it out with -l")
-    if gone := [each.candidate.host for each in standings.open if each.candidate.host in decision.released]:
-        remedies.append(f"see that {first_few(gone)} can be reached again")
-    if standings.leader and standings.doubt_about_answers(standings.leader):
-        remedies.append("give more of your rows an expected answer, and set fleet_min_score")
+    unfinished = [*standings.open, *([leader] if leader and leader.count and not leader.count.enough else [])]
+    gone = {each.candidate.host for each in unfinished}.intersection(decision.released)
+    if lacking := sorted({*gone, *decision.failed_hosts}):
+        remedies.append(f"see that {first_few(lacking)} can be reached and works, or leave it out with -l")
+    if leader and standings.doubt_about_answers(leader):
+        remedies.append("check that enough rows have a sound expected answer, and set fleet_min_score to what you need")
     if decision.out_of_time:
         remedies.append(f"raise --max-minutes above the {decision.seconds / 60:.0f} that are spent")
-    if standings.leader and standings.leader.estimate and standings.leader.estimate.why_no_replay:
+    if leader and leader.estimate and leader.estimate.why_no_replay:
         remedies.append("turn off speculative decoding, or take the number as an estimate")
     yield "To decide it", f"{listed([*remedies, 'run the same `vllm-fleet decide` again'])}. It keeps what it has."
 
@@ -183,6 +186,11 @@ def _how_sure(leader: MeasuredCandidate, standings: Standings) -> Iterator[str]:
         yield f"The choice is a near tie with {first_few(close)}, which more runs would not settle."
     elif "not cheaper" in states.values() and not standings.open:
         yield f"We are 95% sure that no other candidate that will do is over {TOLERANCE:.0%} cheaper."
+    for other in _best_of_other_models(leader, standings):
+        ours, theirs = standings.score(leader), standings.score(other)
+        is_likely_better = ours and theirs and ours.right.value - theirs.right.value < limits.SCORE.bound
+        if is_likely_better and standings.bars.min_score is None and other.hosts_to_order:
+            yield f"{other.candidate.model_id} may well answer better, but too few requests were scored to be sure."
     if rivals := [each.candidate.host for each in states if standings.may_win_on_another_machine(each)]:
         yield f"Machines of one type can differ by {MARGIN:.0%}, which could put {first_few(rivals)} ahead."
     replayed = leader.estimate.confirmation

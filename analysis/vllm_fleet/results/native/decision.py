@@ -57,6 +57,7 @@ class Decision(BaseModel):
     format: str = DECISION_FORMAT
     format_version: int = FORMAT_VERSION
     requests: str = ""  # A hash of the workload and its file.
+    terms: str = ""  # A hash of the models, the SLO, the peak and the least score.
     candidates: list[Candidate] = []  # With the models in the order in which the user named them.
     seconds: float = Field(0, ge=0)  # Spent so far, by the clock.
     host_seconds: dict[str, float] = {}  # For which each host was needed.

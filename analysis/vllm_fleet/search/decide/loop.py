@@ -90,11 +90,13 @@ class Decider:
         """A host that is only a little behind is kept to the end, as a replay may yet add to the leader's hosts."""
         decision = self._decision
         by_host = group_by(standings.measured, lambda each: each.candidate.host)
+        gone = {*decision.released, *decision.failed_hosts}
+        if len(by_host) == 1 or (standings.leader and standings.leader.candidate.host in gone):
+            return
         busy = {step.of.candidate.host for steps in stages for step in steps}
-        passed_over = {*busy, *decision.released, *decision.failed_hosts}
         is_over = standings.is_decided and not stages
         for host, own in by_host.items():
-            if len(by_host) == 1 or standings.leader in own or host in passed_over:
+            if standings.leader in own or host in busy or host in gone:
                 continue
             if is_over or all(map(standings.is_clearly_behind, own)):
                 decision.released.append(host)
