@@ -31,11 +31,10 @@ def rates(outcomes: list[Outcome]) -> dict[str, float]:
     return {
         "cases": len(outcomes),
         "recommends": len(decided) / len(outcomes),
-        "dear": statistics.fmean(each.is_dear for each in decided),
         "misses": statistics.fmean(each.misses for each in decided),
-        "either": statistics.fmean(each.is_dear or each.misses for each in decided),
-        "order over 10%": statistics.fmean(each.over_the_best > 1.1 for each in decided),
-        "median order over best": statistics.median(each.over_the_best for each in decided),
+        "or is dear": statistics.fmean(each.misses or each.is_dear for each in decided),
+        "at mean speeds": statistics.fmean(each.misses or each.is_dear_at_mean_speeds for each in decided),
+        "as ordered": statistics.fmean(each.misses or each.order_is_dear for each in decided),
         "median minutes": statistics.median(each.minutes for each in outcomes),
     }
 
@@ -60,8 +59,8 @@ def beside_the_grid(cases: list[tuple[Outcome, Grid]]) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=60, help="for each noise")
-    parser.add_argument("--grids", type=int, default=20, help="how many of those also get a full grid, which is slow")
-    parser.add_argument("--first", type=int, default=100, help="the first seed; the rules were set on those below 100")
+    parser.add_argument("--grids", type=int, default=12, help="how many of those also get a full grid, which is slow")
+    parser.add_argument("--first", type=int, default=200, help="the first seed; the rules were set on those below 200")
     arguments = parser.parse_args()
     cases = list(product(range(arguments.first, arguments.first + arguments.seeds), NOISES))
     with ProcessPoolExecutor() as pool:

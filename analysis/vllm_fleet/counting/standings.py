@@ -22,6 +22,7 @@ from vllm_fleet.counting.order import TOLERANCE, joint_margin
 from vllm_fleet.results.native.decision import Decision
 
 MOST_STARTS = 12  # By then, a server's speed is known far better than the next machine's of its type.
+_ERROR_OF_A_FIT = 1.15  # From the few requests of one start, beside the noise. More starts send other requests.
 _MOSTLY_WRONG = 0.5  # Only a least score of the user's makes a lower one good enough.
 
 State = Literal[
@@ -91,6 +92,11 @@ class Standings:
 
     def likely_cost(self, each: MeasuredCandidate) -> float:
         return self.cost(each, each.count.needed if each.count else None)
+
+    def may_be_cheaper(self, each: MeasuredCandidate) -> bool:
+        """Whether more starts might bring its order that far below the leader's present one. It may be the leader."""
+        error = _ERROR_OF_A_FIT ** (1 / max(each.candidate.starts, 1))
+        return self.is_cheaper_if_faster(each, joint_margin(self._luck(each), error))
 
     def is_cheaper_if_faster(self, each: MeasuredCandidate, factor: float) -> bool:
         """Whether its order would then cost less than the leader's by over the tolerance, or be the only one."""
@@ -207,7 +213,7 @@ class Standings:
             return "leads"
         if each.hosts_to_order and not self.is_in_the_running(each):
             return "quality in doubt"
-        may_be_cheaper = self.is_in_the_running(each) and self.is_cheaper_if_faster(each, self._luck(each))
+        may_be_cheaper = self.is_in_the_running(each) and self.may_be_cheaper(each)
         if may_be_cheaper and each.candidate.starts < MOST_STARTS:
             return "may be cheaper"
         if not each.hosts_to_order:

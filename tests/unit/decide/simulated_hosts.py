@@ -156,12 +156,27 @@ def seeded_hosts(folder, seed, noise, types="abcd", models=("small", "large"), p
 @dataclass(frozen=True)
 class Outcome:
     decided: bool
-    is_dear: bool  # The candidate is, by the hosts that it and the best one truly take.
     misses: bool
-    over_the_best: float  # What the order costs with its margin, over the true cost of the best candidate.
+    # Three senses of "over 10% dearer than the best". A safe order holds in 95% of its hosts' starts.
+    is_dear: bool  # The chosen candidate's cheapest safe order, beside the cheapest of all.
+    is_dear_at_mean_speeds: bool  # The same with no allowance for noise, so that the best may miss in half its starts.
+    order_is_dear: bool  # The hosts that were recommended, beside the cheapest safe order.
     host_hours: float
     minutes: float
     finishing_hours: float  # For the winner's tuning and replays.
+
+
+def holds_safely(hosts, name, count, routing, noise):
+    hardware = hosts.servers[name].hardware.slowed(math.exp(1.645 * noise / count**0.5))
+    return hosts.world.holds(hardware, count, routing)
+
+
+def has_a_cheaper_order(hosts, cost, routing, noise):
+    for each in hosts.candidates:
+        count = math.ceil(round(cost / 1.1 / each.price, 9)) - 1
+        if count and holds_safely(hosts, each.name, count, routing, noise):
+            return True
+    return False
 
 
 def outcome_of(hosts):
@@ -169,19 +184,20 @@ def outcome_of(hosts):
     decision, leader, world = standings.decision, standings.leader, hosts.world
     server = hosts.servers[leader.candidate.name]
     routing, price = leader.estimate.routing, leader.candidate.price
-    own = best = world.true_hosts(server.hardware, leader.count.needed, routing) * price
-    for each in hosts.candidates:
-        other = hosts.servers[each.name].hardware
-        fewer = math.ceil(min(best, 3 * leader.hosts_to_order * price) / each.price) - 1
-        if each.name != leader.candidate.name and fewer and world.holds(other, fewer, routing):
-            best = world.true_hosts(other, fewer, routing) * each.price
+    true_hosts = min(world.true_hosts(server.hardware, leader.count.needed, routing), 3 * leader.hosts_to_order)
+    safe = true_hosts
+    while safe < 3 * leader.hosts_to_order and not holds_safely(
+        hosts, leader.candidate.name, safe, routing, hosts.noise
+    ):
+        safe += 1
     finishing = sum(START_SECONDS + run.metrics["duration"] for run in server.replays)
     finishing += leader.candidate.was_tuned * STARTS_IN_A_TUNING * leader.candidate.seconds_a_start
     return Outcome(
         decided=standings.is_decided,
-        is_dear=own > 1.1 * best,
-        misses=not world.holds(server.hardware, leader.hosts_to_order, routing),
-        over_the_best=leader.hosts_to_order * price / best,
+        misses=true_hosts > leader.hosts_to_order,
+        is_dear=has_a_cheaper_order(hosts, safe * price, routing, hosts.noise),
+        is_dear_at_mean_speeds=has_a_cheaper_order(hosts, true_hosts * price, routing, noise=0),
+        order_is_dear=has_a_cheaper_order(hosts, leader.hosts_to_order * price, routing, hosts.noise),
         host_hours=sum(decision.host_seconds.values()) / 3600,
         minutes=decision.seconds / 60,
         finishing_hours=finishing / 3600,

@@ -6,8 +6,7 @@ from typing import Literal
 from vllm_fleet.counting.measured_candidate import MeasuredCandidate
 from vllm_fleet.counting.standings import MOST_STARTS, Standings
 
-LEAST_STARTS = 2  # Of the leader, before its replays.
-_STARTS_FOR_A_NARROW_MARGIN = 6
+_LEAST_STARTS = 2  # Of the leader, before its replays.
 _LIKELY_GAIN = 1.25  # By tuning a sized server.
 _MOST_TUNINGS = 2
 
@@ -52,12 +51,11 @@ def _tunings(standings: Standings) -> list[Step]:
 
 
 def _margin(standings: Standings) -> list[Step]:
-    """More starts of the leader, while the hosts that allow for its noise are more than it likely takes."""
+    """More starts of the leader, while those might spare a tenth of its hosts."""
     leader = standings.leader
-    if not (leader and leader.count):
+    if not leader:
         return []
-    has_margin_to_lose = leader.hosts_to_order != leader.count.needed
-    wanted = _STARTS_FOR_A_NARROW_MARGIN if has_margin_to_lose else LEAST_STARTS
+    wanted = MOST_STARTS if standings.may_be_cheaper(leader) else _LEAST_STARTS
     return [_more_starts(leader)] if leader.candidate.starts < wanted else []
 
 

@@ -19,9 +19,9 @@ _OF_LOADS = ("servers", "prompts", "concurrency", "burst", "rate")
 
 
 def loads_for(cores: int, rows: int) -> list[int]:
-    """Returns numbers of requests in flight, from almost idle to about one a core."""
+    """Returns numbers of requests in flight, from almost idle to about two a core."""
     top = _LEAST_TOP_LOAD
-    while top < min(cores, _MOST_TOP_LOAD):
+    while top < min(2 * cores, _MOST_TOP_LOAD):
         top *= 2
     top = min(top, rows // 2)
     loads: list[int] = []
