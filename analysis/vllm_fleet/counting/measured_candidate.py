@@ -62,9 +62,10 @@ class MeasuredCandidate:
 
     @property
     def why_its_runs_failed(self) -> str | None:
-        """Set if it did not take the log's requests, or has failed and never carried a load."""
+        """Set if it did not take the log's requests or get through the quality check, or never carried a load."""
         for run in self.runs:
-            if run.bars_its_server or (run.failed and not self.group):
+            is_check = not run.is_comparable
+            if run.bars_its_server or (run.failed and not self.group) or (is_check and run.failed and not run.retried):
                 return " ".join(filter(None, [run.reasons[0], run.remedy]))
         return None
 

@@ -137,7 +137,13 @@ class Standings:
         score = self.score(each)
         if self.bars.min_score is None and score and score.right.high < _MOSTLY_WRONG:
             return f"{each.candidate.name} gets most of your scored requests wrong"
-        return self.bars.doubt_about_score(each.capacity.series) or self.bars.doubt_about_quality(each.capacity.series)
+        if doubt := self.bars.doubt_about_score(each.capacity.series):
+            return doubt
+        # A quantized model that the user has named by itself has nothing to be held against.
+        forms = {other.candidate.server for other in self.measured if other.candidate.family == each.candidate.family}
+        return (
+            self.bars.doubt_about_quality(each.capacity.series) if len(forms) > 1 or each.candidate.quantize else None
+        )
 
     def _score_change(self, one: MeasuredCandidate, other: MeasuredCandidate) -> WithInterval | None:
         """Returns by how much the other's share of right replies is the higher, on the rows that both were asked."""

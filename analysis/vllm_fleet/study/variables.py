@@ -46,7 +46,8 @@ _BUILD_DEFAULTS = {
 def load_study(variables: Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Study:
     """Check a host's variables, and return its study. `overrides` replace whole variables, for a search's round."""
     given = {name.removeprefix(PREFIX): value for name, value in variables.items() if name.startswith(PREFIX)}
-    values = merge(_base(given), given) | _decided(given) | dict(overrides or {})
+    replacing = _decided(given) | dict(overrides or {})
+    values = merge(_base(given | replacing), given) | replacing
     for section in SECTIONS.keys() - {"serve"}:  # There, a name alone is an entry.
         if isinstance(values.get(section), dict):
             values[section] = {name: entry for name, entry in values[section].items() if entry is not None}

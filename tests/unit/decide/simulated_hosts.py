@@ -42,7 +42,7 @@ class SimulatedHosts:
     def add(self, host, model, hardware, price=None, precision="bf16", cpu=None):
         name = model if precision == "bf16" else f"{model}-{precision}"
         names = {"server": name, "model": name, "model_id": f"acme/{model}", "family": model}
-        quantize = None if precision == "bf16" else precision
+        quantize = precision if precision == "w8a8" else None
         candidate = Candidate(host=host, **names, quantize=quantize, build="default", variant="default", price=price)
         self.candidates.append(candidate)
         self._serve(candidate, hardware, cpu or f"the CPU of {host}")
@@ -119,7 +119,7 @@ class SimulatedHosts:
     def _named(self, candidate, run):
         run.host = MeasuredHost(candidate.host, self.servers[candidate.name].cpu, physical_cores=CORES, memory_gib=64)
         run.model, run.model_name, run.family = candidate.model_id, candidate.model, candidate.family
-        run.precision, run.variant = candidate.quantize or "bf16", candidate.variant
+        run.precision, run.variant = candidate.model.partition(f"{candidate.family}-")[2] or "bf16", candidate.variant
         run.key, run.fingerprint = f"{candidate.server}/{run.key}", candidate.server
         run.facts = {"vLLM": "0.31.0", "dtype": "bfloat16", "max_model_len": "8192", "kv_cache_gib": "12"}
         return run

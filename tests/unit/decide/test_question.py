@@ -46,10 +46,18 @@ def trials_of(local_host, log, cpu, **changes):
 def test_flags_take_the_place_of_a_preset_and_a_word_may_name_a_model_of_the_inventory(log):
     own = {"fleet_preset": "cross-host", "fleet_models": {"mine": {"id": "acme/m", "revision": "v2"}}}
     question = asked(log, ["mine", "Acme/Big_Model", "other/big-model", "mine"], a=SLO | own, b=SLO)
-    for models in question.models.values():
+    for models in (each["models"] for each in question.by_host.values()):
         assert [name for name in models if name not in question.added] == ["mine", "big-model", "big-model-2"]
         assert models["mine-w8a8"] == {"id": "acme/m", "revision": "v2", "family": "mine", "quantize": "w8a8"}
     assert question.workload["source"] == log
+
+
+def test_the_recipes_and_tunings_of_other_models_do_not_reach_a_new_one(log):
+    arm = SLO | {"fleet_preset": "arm-moe", "fleet_models": {"old": {"id": "a/old"}}, "fleet_tuned": {"old": {}}}
+    xeon = SLO | {"fleet_preset": "xeon-online"}
+    question = asked(log, ["a/new"], arm=arm, xeon=xeon)
+    assert load_study(arm, question.variables_for("arm")) == load_study(xeon, question.variables_for("xeon"))
+    assert load_place(arm, question.variables_for("arm")).study == "default"
 
 
 def test_a_log_of_the_inventory_keeps_its_keys_but_not_its_loads(log):

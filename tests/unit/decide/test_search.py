@@ -199,6 +199,15 @@ def test_eight_bits_win_only_if_they_pass_the_check(tmp_path, answers, winner, s
     assert ("Cheaper, but passed over" in hosts.report(standings)) == (winner == "small")
 
 
+def test_a_quantized_model_that_the_user_named_by_itself_needs_no_reference(tmp_path):
+    hosts = hosts_for(tmp_path)
+    hosts.add("a", "small", SMALL.slowed(0.5), precision="w4a16")
+    hosts.answers = {"small-w4a16": rights(0.9)}
+    standings = hosts.decide()
+    assert standings.is_decided
+    assert "it was not held against the unquantised model" in hosts.report(standings)
+
+
 @pytest.mark.parametrize(
     ("min_score", "winner", "is_decided"),
     [(None, "large", True), (0.5, "small", True), (0.8, "large", True), (0.89, "large", False), (0.99, None, False)],

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -52,7 +53,7 @@ def command(
     from vllm_fleet.search.decide.loop import Decider
     from vllm_fleet.search.decide.stored import store_decision
 
-    hosts_of_user = target.inventory
+    typed = target
     target = or_this_machine(target.setting(slo=slo, target_rate=target_rate, pause_serving=pause_serving))
     prepared = prepare(target, requests, model or [], max_minutes)
     search, folder, decision = prepared.search, prepared.folder, prepared.decision
@@ -69,8 +70,7 @@ def command(
     trial = hosts.trial_of(standings.leader.candidate) if standings.leader else None
     if trial:
         write_decided_inventory(inventory, trial.subject, report.headline.splitlines()[0])
-        is_local = target.inventory != hosts_of_user
-        lines.append(_how_to_serve(standings, inventory, None if is_local else target))
+        lines.append(_how_to_serve(standings, inventory, typed, is_local=target.inventory != typed.inventory))
     elif inventory.exists():  # Servers may be running from it.
         lines.append(f"{inventory} is from an earlier answer, and is left as it was.")
     if as_json:
@@ -80,19 +80,15 @@ def command(
     search.exit(lines, as_json, failed=is_no, undecided=not standings.is_decided)
 
 
-def _how_to_serve(standings: "Standings", inventory: Path, target: Target | None) -> str:
-    """`target` is None if this machine stood in for an inventory."""
+def _how_to_serve(standings: "Standings", inventory: Path, typed: Target, is_local: bool) -> str:
     from vllm_fleet.cli.ansible.config import AnsibleConfig
     from vllm_fleet.cli.ansible.playbook import inventories_of
 
     assert standings.leader
     lead = "To serve it" if standings.is_decided else "To serve the best so far"
-    if target is None:
-        return (
-            f"{lead} on a host with SSH, sudo and systemd: vllm-fleet serve -i HOST, -i {shlex.quote(str(inventory))}"
-        )
-    words = ["vllm-fleet", "serve"]
-    for name in (*inventories_of(target, AnsibleConfig()), str(inventory)):
-        words += ["-i", name]
-    words += ["-l", standings.leader.candidate.host, *target.access.arguments()]
-    return f"{lead}, with any further hosts of that type in -l: {shlex.join(words)}"
+    if is_local:
+        serve = shlex.join(["vllm-fleet", "serve", "-i", "HOST,", "-i", str(inventory)])
+        return f"{lead} on a host with SSH, sudo and systemd: {serve}"
+    again = replace(typed, inventory=[*inventories_of(typed, AnsibleConfig()), str(inventory)])
+    serve = shlex.join(["vllm-fleet", "serve", *again.invocation.options, "-l", standings.leader.candidate.host])
+    return f"{lead}, with any further hosts of that type in -l: {serve}"

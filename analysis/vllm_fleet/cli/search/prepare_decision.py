@@ -80,7 +80,7 @@ def prepare(target: Target, requests: str | None, models: Sequence[str], max_min
 
 def _read_hosts(target: Target, question: Question) -> Search:
     """If the workload does not say its kind, that follows from the first model, which only a host looks up."""
-    search = Search(target, "decide", None, {host: question.variables_for(host) for host in question.models})
+    search = Search(target, "decide", None, {host: question.variables_for(host) for host in question.by_host})
     for found in search.hosts.values():
         lookup = found.facts["models"][next(iter(found.study.models))]
         task = shape_of(lookup).task if lookup["error"] is None else None

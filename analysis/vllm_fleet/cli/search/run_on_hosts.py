@@ -50,11 +50,12 @@ class Search:
     def __init__(
         self, target: Target, suffix: str, slo: str | None, variables: Mapping[str, Variables] | None = None
     ) -> None:
-        """`variables` replace those of each host's study."""
+        """`variables` replace those of each host's study, in all its rounds."""
+        self._variables = variables or {}
         self.target = target.setting(slo=slo)
         self.hosts: dict[str, SearchedHost] = {}
         with private_folder() as private:
-            survey = _survey(_with_overrides(self.target, variables or {}, private), private)
+            survey = _survey(_with_overrides(self.target, self._variables, private), private)
             for host, answer in survey.of(SURVEY).items():
                 study = _read_study(answer["study_file"])
                 name = search_study_name(study.study, suffix)
@@ -221,7 +222,8 @@ class Search:
         with private_folder() as folder:
             limit = folder / "hosts"
             limit.write_text("\n".join(hosts))
-            target = _with_overrides(self.target, dict.fromkeys(hosts, variables), folder)
+            by_host = {host: self._variables.get(host, {}) | variables for host in hosts}
+            target = _with_overrides(self.target, by_host, folder)
             # A search chooses its own loads, and needs each of them.
             yield replace(target.with_variables({SEARCH: self._id, "fleet_stop_at_slo": False}), limit=f"@{limit}")
 

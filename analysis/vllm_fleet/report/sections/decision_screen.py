@@ -124,8 +124,10 @@ def _how_well(leader: MeasuredCandidate, standings: Standings) -> Iterator[str]:
         yield "it is the model as it was published."
     elif quality.state == "passed" and quality.gap:
         yield f"it passes our check against the model as it was published ({gap_words(quality.gap)})."
+    elif quality.state == "undecided":
+        yield f"our check against the model as it was published is undecided: {quality.why}."
     else:
-        yield f"it is not shown to answer like the model as it was published, as {quality.why}."
+        yield f"it was not held against the unquantised model, as {quality.why}."
     others = _best_of_other_models(leader, standings)
     if score := standings.score(leader):
         yield f"Of {plural(score.rows, 'request')} of yours, it gets {score_words(score)} right."

@@ -25,6 +25,8 @@ def write_decided_inventory(path: Path, subject: Subject, order: str) -> None:
     decided: Variables = {
         "study": study.study,
         "results_dir": str(Path(study.results_dir).expanduser().absolute()),
+        "preset": study.preset,
+        "suite": None,
         "slo": study.slo,
         "models": {server.model: _model_of(subject)},
         "builds": {server.build: _build_of(subject)},

@@ -157,10 +157,10 @@ class Decider:
         if done.skipped and not candidate.keys:
             candidate.refusal = " ".join(done.skipped)
             return
-        has_news = any(
-            run.repeat == starts and (run.is_sound or run.failed) and not run.own_scores for run in done.runs
-        )
-        if not has_news:
+        told = [run for run in done.runs if run.is_sound or run.failed]
+        has_the_start = any(run.repeat == starts and run.is_comparable for run in told)
+        lacks_its_check = {run.key for run in done.runs if not run.is_comparable} - {run.key for run in told}
+        if not has_the_start or lacks_its_check:
             raise NothingMeasured(f"{done.why_no_series(candidate.variant)} Run again to go on from here.")
         candidate.seconds_a_start = done.seconds / max(starts - candidate.starts, 1)
         candidate.starts = starts

@@ -26,13 +26,11 @@ class Question:
     options: Options
     workload_name: str
     workload: Variables
-    models: dict[str, dict[str, Variables]]  # By host and name, with an 8-bit form of each that has none.
+    by_host: dict[str, Variables]  # Its other variables. Its models have an 8-bit form of each that had none.
     added: set[str]  # The names of those forms.
 
     def variables_for(self, host: str) -> Variables:
-        models = self.models[host]
-        workloads = {self.workload_name: self.workload}
-        return {"models": models, "workloads": workloads, "only_models": [], "serve": {}}
+        return self.by_host[host] | {"workloads": {self.workload_name: self.workload}}
 
 
 def question_of(studies: Mapping[str, Study], requests: str | None, wanted: Sequence[str]) -> Question:
@@ -42,16 +40,20 @@ def question_of(studies: Mapping[str, Study], requests: str | None, wanted: Sequ
             raise FleetError(f"fleet_url: the server behind it on {host} is not ours to choose. Remove it.")
     options = _options_of(studies)
     name, workload = _workload_of(studies, requests)
-    models = {}
+    by_host = {}
     added: set[str] = set()
     for host, study in studies.items():
         named = _models_of(study, wanted, list(studies.values()))
         if not named:
             raise FleetError(f"--model: name at least one, such as Qwen/Qwen3-4B. {host} has no fleet_models.")
         in_8_bits = _in_8_bits(named)
-        models[host] = named | in_8_bits
         added |= set(in_8_bits)
-    return Question(options, name, workload, models, added)
+        tuned = {model: each.model_dump(exclude_unset=True) for model, each in study.tuned.items() if model in named}
+        variables: Variables = {"models": named | in_8_bits, "tuned": tuned, "only_models": [], "serve": {}}
+        if named.keys().isdisjoint(study.models):  # A recipe's settings are for its own models.
+            variables |= {"preset": None, "suite": None}
+        by_host[host] = variables
+    return Question(options, name, workload, by_host, added)
 
 
 def _options_of(studies: Mapping[str, Study]) -> Options:
