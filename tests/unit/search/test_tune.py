@@ -4,14 +4,13 @@ import math
 import re
 
 import pytest
-import yaml
 from ansible.parsing.dataloader import DataLoader
 from ansible.template import Templar, trust_as_template
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.report.sections.tuning import tuning_line
+from vllm_fleet.search.inventory_text import inventory_text
 from vllm_fleet.search.server_under_test import subjects_on
 from vllm_fleet.search.tune import Tuner, TuningGoal
-from vllm_fleet.search.tuned_inventory import _Dumper
 from vllm_fleet.sizing.inputs import read_machine
 from vllm_fleet.sizing.model import ModelShape
 from vllm_fleet.sizing.weights import estimate_weights_bytes
@@ -123,8 +122,8 @@ def test_a_goal_that_cannot_be_met_is_bad_input(local_host, goal, expected):
 def test_a_users_flag_stays_text_in_the_inventory():
     args = ["--chat-template={{ 1 + 1 }}", "--x={% y", "plain"]
     loader = DataLoader()
-    loaded = loader.load(trust_as_template(yaml.dump(args, Dumper=_Dumper)))
-    assert Templar(loader).template(loaded) == args
+    loaded = loader.load(trust_as_template(inventory_text({"vars": args})))
+    assert Templar(loader).template(loaded) == {"all": {"vars": args}}
 
 
 def on_a_large_host(local_host, machine, config, in_flight=256):
