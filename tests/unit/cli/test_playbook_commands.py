@@ -51,9 +51,10 @@ def test_a_host_that_is_not_rented_can_be_planned_but_not_run(fleet, local_host)
 
 def test_plan_says_each_warning_once_and_shows_commands_only_on_request(fleet, local_host):
     local_host.variables["fleet_speculative_config"] = {"method": "ngram", "num_speculative_tokens": 2}
+    local_host.variables["fleet_root"] = str(local_host.folder / "{{ inventory_hostname }}")
     brief, whole = (fleet("plan", *more, names=("one", "two")) for more in ([], ["--commands"]))
     warnings = [line for line in (brief.stdout + brief.stderr).splitlines() if "random" in line and "arning" in line]
-    assert [line.endswith("(one, two)") for line in warnings] == [True]
+    assert [line.endswith("(one, two)") for line in warnings] == [True], brief.stdout
     assert ("vllm serve" in brief.stdout, "vllm serve" in whole.stdout) == (False, True)
 
 
