@@ -153,6 +153,7 @@ def test_it_tunes_the_leader_and_hands_the_tuned_server_on(local_host):
     hold_tuning_still(two)
     two.hosts["fast"]["fleet_knobs"]["STANDIN_TOKEN_MS"] = [8]
     two.hosts["fast"]["fleet_slices"] = 2
+    write_log(two.folder, rate=5.4)  # At 6, it is on the edge whether a quarter more speed would spare a host.
     done = two.run(two.argv("--json"))
     assert done.returncode == 0, done.stderr
     answer = json.loads(done.stdout)
