@@ -17,7 +17,7 @@ _MOST_BREAKDOWNS = 3
 
 
 class MeasuredCandidate:
-    """A fit takes a while, so this keeps it. Make a new one when the candidate has more runs."""
+    """A candidate with its runs and their fit. Make a new one when it has more runs."""
 
     def __init__(self, candidate: Candidate, runs: Sequence[Run], slo: Slo, target_rate: float | None) -> None:
         """`runs` may be those of any server and host."""

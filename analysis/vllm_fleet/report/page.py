@@ -90,6 +90,14 @@ class Table:
 Block = Heading | Paragraph | Callout | Bullets | Figure | Table
 
 
+def without_uniform_columns(rows: list[Row], columns: Iterable[str]) -> list[Row]:
+    """Returns the rows without those of these columns that have one text throughout."""
+    for column in columns:
+        if len({row[column] for row in rows if isinstance(row[column], str)}) < 2:
+            rows = [row | {column: None} for row in rows]
+    return rows
+
+
 def _merged(headers: Iterable[tuple[str, ...]]) -> list[str]:
     """Returns the names of all headers, each after the one that it follows where it first appears."""
     names: list[str] = []

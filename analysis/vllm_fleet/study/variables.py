@@ -124,7 +124,7 @@ def _inherit(inherited: dict[str, Any], build: Any, *, version_is_set: bool) -> 
 
 
 def _decided(given: dict[str, Any]) -> dict[str, Any]:
-    """One variable holds these, because any group_vars would win over plain ones in an inventory file."""
+    """Return the variables in fleet_decided. As plain ones in an inventory file, any group_vars would beat them."""
     decided = given.get("decided")
     return decided if isinstance(decided, dict) else {}
 

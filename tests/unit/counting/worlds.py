@@ -213,6 +213,20 @@ class Ordered:
     replays: int
 
 
+def seeded_host_type(chance):
+    """Returns its hardware, and a price that follows its size."""
+    size = chance.uniform(0.8, 2.2)
+    hardware = Hardware(
+        reading=chance.uniform(0.07, 0.11) / size**0.5,
+        row=chance.uniform(0.001, 0.002) / size,
+        tile=chance.choice([4, 8, 16]),
+        attention=chance.uniform(0.002, 0.01) / size,
+        most_batch=chance.choice([16, 32, 128]),
+        cache_tokens=chance.choice([30_000, 100_000]),
+    )
+    return hardware, size * chance.uniform(0.85, 1.15)
+
+
 def seeded_case(folder, seed, pattern, noise, types=2):
     """Returns an order for each of some types of host, whose prices leave them within a factor of two or so."""
     chance = random.Random(f"{seed} {pattern}")
@@ -223,16 +237,7 @@ def seeded_case(folder, seed, pattern, noise, types=2):
     world = World(folder, requests, slo, *((False, rate) if pattern == "poisson" else ()))
     orders = []
     for name in "abc"[:types]:
-        size = chance.uniform(0.8, 2.2)
-        hardware = Hardware(
-            reading=chance.uniform(0.07, 0.11) / size**0.5,
-            row=chance.uniform(0.001, 0.002) / size,
-            tile=chance.choice([4, 8, 16]),
-            attention=chance.uniform(0.002, 0.01) / size,
-            most_batch=chance.choice([16, 32, 128]),
-            cache_tokens=chance.choice([30_000, 100_000]),
-        )
-        price = size * chance.uniform(0.85, 1.15)
+        hardware, price = seeded_host_type(chance)
         host = Host(world, hardware, noise, seed, name)
         host.closed_loops()
         found = host.confirm()

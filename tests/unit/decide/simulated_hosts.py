@@ -20,8 +20,7 @@ from vllm_fleet.search.decide.workload import WAVES, loads_for
 from vllm_fleet.search.rounds import Round, SearchStopped
 
 from tests.fixtures.results import check_result
-from tests.unit.counting.ground_truth import Hardware
-from tests.unit.counting.worlds import PATTERNS, Host, World, arrival_times, requests_at
+from tests.unit.counting.worlds import PATTERNS, Host, World, arrival_times, requests_at, seeded_host_type
 
 START_SECONDS = 90
 FIRST_START_SECONDS = 300  # It also downloads, compiles and checks the quality.
@@ -137,16 +136,8 @@ def seeded_hosts(folder, seed, noise, types="abcd", models=("small", "large"), p
     hosts = SimulatedHosts(World(folder, requests, slo), noise, seed)
     slowness = dict(zip(models, (1, chance.uniform(1, 2)), strict=False))
     for name in types:
-        size = chance.uniform(0.8, 2.2)
-        hardware = Hardware(
-            reading=chance.uniform(0.07, 0.11) / size**0.5,
-            row=chance.uniform(0.001, 0.002) / size,
-            tile=chance.choice([4, 8, 16]),
-            attention=chance.uniform(0.002, 0.01) / size,
-            most_batch=chance.choice([16, 32, 128]),
-            cache_tokens=chance.choice([30_000, 100_000]),
-        )
-        price = round(size * chance.uniform(0.85, 1.15), 2)
+        hardware, price = seeded_host_type(chance)
+        price = round(price, 2)
         gain = {"bf16": 1, "w8a8": chance.uniform(0.95, 1.6)}  # Not every CPU gains by 8 bits.
         for model, precision in product(models, precisions):
             hosts.add(name, model, hardware.slowed(slowness[model] / gain[precision]), price, precision)

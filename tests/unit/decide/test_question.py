@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from vllm_fleet.common.errors import FleetError
 from vllm_fleet.control.preflight.facts_from_lscpu_file import NOTHING_INSTALLED
 from vllm_fleet.plan.checkpoints import with_checkpoints
-from vllm_fleet.search.decide.candidates import trials_on
+from vllm_fleet.search.decide.candidates import setups_on
 from vllm_fleet.search.decide.inventory import write_decided_inventory
 from vllm_fleet.search.decide.question import question_of
 from vllm_fleet.search.decide.workload import loads_for
@@ -35,12 +35,12 @@ def asked(requests, models, **variables_by_host):
     return question_of(studies, requests, models)
 
 
-def trials_of(local_host, log, cpu, **changes):
+def setups_of(local_host, log, cpu, **changes):
     variables = local_host.variables | SLO | {f"fleet_{name}": value for name, value in changes.items()}
     question = asked(log, [], here=variables)
     study = load_study(variables, question.variables_for("here"))
     facts = with_checkpoints(study, local_host.facts(study) | cpu, NOTHING_INSTALLED, local_host.paths, lambda _: False)
-    return trials_on("here", study, facts, question.added)
+    return setups_on("here", study, facts, question.added)
 
 
 def test_flags_take_the_place_of_a_preset_and_a_word_may_name_a_model_of_the_inventory(log):
@@ -86,8 +86,8 @@ def test_a_question_that_has_no_answer_is_refused_before_any_login(log, requests
 
 def test_eight_bits_and_zentorch_are_tried_only_where_they_are_likely_to_gain(local_host, log):
     def tried(cpu, **changes):
-        trials = trials_of(local_host, log, cpu, builds={"default": {"source": "community"}}, **changes)
-        return {trial.candidate.server: (trial.is_ours, trial.is_checked) for trial in trials}
+        setups = setups_of(local_host, log, cpu, builds={"default": {"source": "community"}}, **changes)
+        return {setup.candidate.server: (setup.is_ours, setup.is_checked) for setup in setups}
 
     local_host.variables["fleet_knobs"] = {"layout": None}
     assert tried(ZEN) == {"tiny": (False, False)}
@@ -103,23 +103,23 @@ def test_a_small_model_on_many_cores_is_also_tried_as_copies(local_host, log):
     nodes = [{"id": 0, "cpus": "0-95", "total_bytes": 2**38}]
     large = {"topology": {"online": "0-95", "offline": "", "cores": [], "nodes": nodes}, "memory_bytes": 2**38}
     large |= {"affinity": None, "allowed_memory_nodes": None, "cgroup_memory_bytes": None}
-    sized, split = trials_of(local_host, log, PLAIN | large)
+    sized, split = setups_of(local_host, log, PLAIN | large)
     assert (sized.candidate.server, split.candidate.server) == ("tiny", "tiny-split")
     assert split.subject.server.settings.data_parallel_size > 1
-    assert len(trials_of(local_host, log, PLAIN | large, data_parallel_size=1)) == 1
+    assert len(setups_of(local_host, log, PLAIN | large, data_parallel_size=1)) == 1
 
 
 def test_one_more_model_changes_no_other_candidate(local_host, log):
-    (alone,) = trials_of(local_host, log, PLAIN, knobs={"layout": None})
+    (alone,) = setups_of(local_host, log, PLAIN, knobs={"layout": None})
     models = local_host.variables["fleet_models"]
-    first, _ = trials_of(local_host, log, PLAIN, knobs={"layout": None}, models=models | {"other": models["tiny"]})
+    first, _ = setups_of(local_host, log, PLAIN, knobs={"layout": None}, models=models | {"other": models["tiny"]})
     assert first.candidate == alone.candidate
 
 
 def test_a_log_that_is_too_short_is_refused(local_host, tmp_path):
     log = workload_of(tmp_path, [{"prompt": "w1"}] * 3)["log"]["source"]
     with pytest.raises(FleetError, match="has 3 requests that can be measured"):
-        trials_of(local_host, log, PLAIN)
+        setups_of(local_host, log, PLAIN)
 
 
 @given(cores=st.integers(1, 512), rows=st.integers(2, 256))
@@ -131,8 +131,8 @@ def test_the_loads_begin_near_idle_and_never_need_more_rows_than_there_are(cores
 
 def test_the_inventory_gives_the_tuned_server_on_any_host_and_holds_no_secret(local_host, log, tmp_path):
     secret = {"S3_ACCESS_KEY": TELLTALE}
-    trial = trials_of(local_host, log, PLAIN, extra_env=secret, study="mine")[0]
-    tuned = trial.tuned_as(trial.candidate.tuned_to({"max_num_seqs": 7, "extra_env": secret | {"FAST": "1"}}))
+    setup = setups_of(local_host, log, PLAIN, extra_env=secret, study="mine")[0]
+    tuned = setup.tuned_as(setup.candidate.tuned_to({"max_num_seqs": 7, "extra_env": secret | {"FAST": "1"}}))
     write_decided_inventory(tmp_path / "decided.yml", tuned.subject, "3 hosts\nof it")
     text = (tmp_path / "decided.yml").read_text()
     assert TELLTALE not in text
@@ -143,5 +143,5 @@ def test_the_inventory_gives_the_tuned_server_on_any_host_and_holds_no_secret(lo
     (server,) = expand_servers(study)
     assert (server.name, server.settings) == ("tiny-tuned", tuned.subject.server.settings)
     assert server.settings.extra_env == secret | {"FAST": "1"}
-    assert server.workloads == {"log": trial.subject.workload}
+    assert server.workloads == {"log": setup.subject.workload}
     assert (study.builds["default"].python, load_place(variables, {}).study) == ("3.13", "mine")

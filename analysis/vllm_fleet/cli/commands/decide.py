@@ -58,7 +58,7 @@ def command(
     prepared = prepare(target, requests, model or [], max_minutes)
     search, folder, decision = prepared.search, prepared.folder, prepared.decision
     store_decision(folder, decision)
-    hosts = RealHosts(search, prepared.trials)
+    hosts = RealHosts(search, prepared.setups)
     decider = Decider(decision, load_results([folder]).runs, prepared.options, hosts, search.say)
     with search.keeping_pause():
         standings = decider.run(max_minutes, partial(store_decision, folder))
@@ -67,14 +67,14 @@ def command(
     report = write_report([folder], folder, prepared.options)
     lines = [report.headline, "", f"Report: {report.path.with_suffix('.html')}"]
     inventory = folder / DECIDED_FILE
-    trial = hosts.trial_of(standings.leader.candidate) if standings.leader else None
-    if trial:
-        write_decided_inventory(inventory, trial.subject, report.headline.splitlines()[0])
+    setup = hosts.setup_of(standings.leader.candidate) if standings.leader else None
+    if setup:
+        write_decided_inventory(inventory, setup.subject, report.headline.splitlines()[0])
         lines.append(_how_to_serve(standings, inventory, typed, is_local=target.inventory != typed.inventory))
     elif inventory.exists():  # Servers may be running from it.
         lines.append(f"{inventory} is from an earlier answer, and is left as it was.")
     if as_json:
-        paths = {"report": str(report.path), "inventory": str(inventory) if trial else None}
+        paths = {"report": str(report.path), "inventory": str(inventory) if setup else None}
         print(json.dumps({**decision_view(standings), **paths}, indent=2))
     is_no = not (standings.leader or standings.open)
     search.exit(lines, as_json, failed=is_no, undecided=not standings.is_decided)

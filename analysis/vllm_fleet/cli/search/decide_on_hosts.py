@@ -7,7 +7,7 @@ from pathlib import Path
 
 from vllm_fleet.cli.search.run_on_hosts import Search
 from vllm_fleet.results.native.decision import Candidate
-from vllm_fleet.search.decide.candidates import Trial
+from vllm_fleet.search.decide.candidates import Setup
 from vllm_fleet.search.rounds import Round, Rounds, SearchStopped, Variables
 from vllm_fleet.search.server_under_test import with_load
 from vllm_fleet.search.tune import Tuner, TuningGoal
@@ -16,43 +16,43 @@ from vllm_fleet.study.workloads import ReplayFile
 
 
 class RealHosts:
-    def __init__(self, search: Search, trials: Mapping[str, Trial]) -> None:
-        """`trials` are by their candidates' names."""
+    def __init__(self, search: Search, setups: Mapping[str, Setup]) -> None:
+        """`setups` are by their candidates' names."""
         self._search = search
-        self._trials = trials
+        self._setups = setups
         self._rounds: list[Rounds] = []
 
-    def trial_of(self, candidate: Candidate) -> Trial | None:
+    def setup_of(self, candidate: Candidate) -> Setup | None:
         """None if its host could not be read."""
         if not candidate.tuned_from:
-            return self._trials.get(candidate.name)
-        start = self._trials.get(f"{candidate.tuned_from} on {candidate.host}")
+            return self._setups.get(candidate.name)
+        start = self._setups.get(f"{candidate.tuned_from} on {candidate.host}")
         return start.tuned_as(candidate) if start else None
 
     def measure(self, candidate: Candidate, starts: int) -> Round:
-        trial = self._trial(candidate)
-        subject = trial.subject
+        setup = self._setup(candidate)
+        subject = setup.subject
         variables = subject.variables({candidate.variant: subject.server.settings}, subject.workload, starts)
         try:
-            return self._round(candidate, variables | {"quality": trial.is_checked, "stop_at_slo": True})
+            return self._round(candidate, variables | {"quality": setup.is_checked, "stop_at_slo": True})
         except SearchStopped as error:
             # Such as an extra that cannot be installed. If the host is still sound, the fault is the candidate's.
             if (
                 candidate.starts
-                or not trial.is_ours
+                or not setup.is_ours
                 or self._search.plan(candidate.host, variables)["state"] != "ready"
             ):
                 raise
             return Round([], [str(error).splitlines()[0]], seconds=0)
 
     def replay(self, candidate: Candidate, file: ReplayFile) -> Round:
-        subject = self._trial(candidate).subject
+        subject = self._setup(candidate).subject
         workload = subject.workload.model_copy(update={"replays": [file]})
         return self._round(candidate, subject.variables({candidate.variant: subject.server.settings}, workload, 1))
 
     def tune(self, candidate: Candidate, in_flight: float, minutes: float) -> tuple[Candidate | None, float]:
         """Tunes for throughput at about the peak's load. The winner's own runs then show how it keeps the SLO."""
-        subject = self._trial(candidate).subject
+        subject = self._setup(candidate).subject
         loads = subject.workload.concurrency
         load = next((each for each in loads if each >= in_flight), loads[-1])
         subject = replace(subject, workload=with_load(subject.workload, "concurrency", [load]))
@@ -80,10 +80,10 @@ class RealHosts:
         for rounds in self._rounds:
             rounds.forget_failures()
 
-    def _trial(self, candidate: Candidate) -> Trial:
-        trial = self.trial_of(candidate)
-        assert trial, "a host that could not be read gets no step"
-        return trial
+    def _setup(self, candidate: Candidate) -> Setup:
+        setup = self.setup_of(candidate)
+        assert setup, "a host that could not be read gets no step"
+        return setup
 
     def _round(self, candidate: Candidate, variables: Variables) -> Round:
         rounds = self._search.rounds_on(candidate.host, candidate.fingerprint)

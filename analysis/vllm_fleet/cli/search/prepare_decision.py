@@ -19,7 +19,7 @@ from vllm_fleet.report.text.formatting import listed, money
 from vllm_fleet.report.text.traffic import traffic_lines
 from vllm_fleet.results.native.decision import Decision
 from vllm_fleet.search.confirm_hosts import has_demand
-from vllm_fleet.search.decide.candidates import Trial, trials_on
+from vllm_fleet.search.decide.candidates import Setup, setups_on
 from vllm_fleet.search.decide.question import Question, question_of
 from vllm_fleet.search.decide.stored import resumed, stored_decision
 from vllm_fleet.search.rounds import SearchStopped, Variables
@@ -30,7 +30,7 @@ class Prepared:
     search: Search
     folder: Path  # Of its study.
     options: Options
-    trials: dict[str, Trial]  # By the candidate's name.
+    setups: dict[str, Setup]  # By the candidate's name.
     decision: Decision
 
 
@@ -42,20 +42,20 @@ def prepare(target: Target, requests: str | None, models: Sequence[str], max_min
         search.exit([], as_json=False, failed=True, undecided=False)
     if len({each.folder for each in search.hosts.values()}) > 1:
         raise FleetError("fleet_study: the hosts must be in one study. Give them one, as with -e fleet_study=NAME.")
-    trials = []
+    setups = []
     for host, found in search.hosts.items():
-        trials += trials_on(host, found.study, found.facts, question.added)
-    _require_a_question(trials, question.options)
+        setups += setups_on(host, found.study, found.facts, question.added)
+    _require_a_question(setups, question.options)
 
-    subject = trials[0].subject
+    subject = setups[0].subject
     folder = search.hosts[subject.host_name].folder
     log = stored_log(subject.study, subject.workload_name) if subject.workload.dataset == "prompts" else None
     keys = {name: value for name, value in question.workload.items() if name != "source"}
     earlier = stored_decision(folder, digest([keys, log and log.summary.profile]))
     options = question.options
-    ids = sorted({trial.candidate.model_id for trial in trials})
+    ids = sorted({setup.candidate.model_id for setup in setups})
     terms = digest([ids, str(options.slo), options.target_rate, options.min_score])
-    decision = resumed(earlier, [trial.candidate for trial in trials], search.failures, terms)
+    decision = resumed(earlier, [setup.candidate for setup in setups], search.failures, terms)
     for candidate in decision.candidates:
         if candidate.host in studies:
             candidate.price = studies[candidate.host].price_per_hour
@@ -65,7 +65,7 @@ def prepare(target: Target, requests: str | None, models: Sequence[str], max_min
         search,
         folder,
         replace(options, prices=prices, baseline=None),
-        {trial.candidate.name: trial for trial in trials},
+        {setup.candidate.name: setup for setup in setups},
         decision,
     )
     for lead, words in traffic_lines(log.summary.profile) if log else []:
@@ -79,7 +79,7 @@ def prepare(target: Target, requests: str | None, models: Sequence[str], max_min
 
 
 def _read_hosts(target: Target, question: Question) -> Search:
-    """If the workload does not say its kind, that follows from the first model, which only a host looks up."""
+    """Reads the hosts, and reads them again if the first model shows the workload to be of another kind."""
     search = Search(target, "decide", None, {host: question.variables_for(host) for host in question.by_host})
     for found in search.hosts.values():
         lookup = found.facts["models"][next(iter(found.study.models))]
@@ -90,14 +90,14 @@ def _read_hosts(target: Target, question: Question) -> Search:
     return search
 
 
-def _require_a_question(trials: list[Trial], options: Options) -> None:
-    if not trials:
+def _require_a_question(setups: list[Setup], options: Options) -> None:
+    if not setups:
         raise FleetError("fleet_only_precisions leaves nothing to try. Check its spelling.")
-    found = {trial.subject.server.model for trial in trials if not trial.subject.problems}
-    for trial in trials:
-        if trial.subject.server.model not in found:
-            raise FleetError(" ".join(trial.subject.problems))
-    subject = trials[0].subject
+    found = {setup.subject.server.model for setup in setups if not setup.subject.problems}
+    for setup in setups:
+        if setup.subject.server.model not in found:
+            raise FleetError(" ".join(setup.subject.problems))
+    subject = setups[0].subject
     assert options.slo
     subject.applicable_slo(options.slo)
     if not has_demand(subject):
@@ -114,7 +114,7 @@ def _plan_first_starts(prepared: Prepared, host: str) -> None:
     new = [each for each in prepared.decision.candidates if each.host == host and not (each.starts or each.tuned_from)]
     if not new:
         return
-    view = plan_view(host, prepared.search.plan(host, _as_one_study([prepared.trials[each.name] for each in new])))
+    view = plan_view(host, prepared.search.plan(host, _as_one_study([prepared.setups[each.name] for each in new])))
     if view["problems"]:
         raise SearchStopped("\n".join(view["problems"]))
     skipped = {each["server"]: " ".join(each["reasons"]) for each in view["skipped"]}
@@ -125,20 +125,23 @@ def _plan_first_starts(prepared: Prepared, host: str) -> None:
         prepared.search.say(f"{host} will first try {listed(names)}, in one start each.{estimate}")
 
 
-def _as_one_study(trials: list[Trial]) -> Variables:
+def _as_one_study(setups: list[Setup]) -> Variables:
     """The user's variants and builds, with those of these models. A layout of ours is planned when it is tried."""
-    subject = trials[0].subject
+    subject = setups[0].subject
     study = subject.study
-    models = {trial.subject.server.model for trial in trials}
+    models = {setup.subject.server.model for setup in setups}
     return {
         "models": {name: study.models[name].model_dump(exclude_unset=True) for name in study.models if name in models},
         "builds": {name: build.model_dump() for name, build in study.builds.items()},
         "client_build": study.client,
         "workloads": {subject.workload_name: subject.workload.model_dump(exclude_unset=True)},
         "tuned": {name: each.model_dump(exclude_unset=True) for name, each in study.tuned.items() if name in models},
-        "quality": any(trial.is_checked for trial in trials),
+        "quality": any(setup.is_checked for setup in setups),
         "stop_at_slo": True,
-        **{"repeats": 1, "restart": "repeat", "slices": 1, "only_models": [], "only_precisions": [], "serve": {}},
+        "repeats": 1,
+        "restart": "repeat",
+        "slices": 1,
+        "only_precisions": [],
     }
 
 

@@ -42,7 +42,7 @@ def finding_lines(findings: Findings) -> list[Line]:
 
 
 def _of_a_decision(standings: Standings, findings: Findings) -> list[Line]:
-    """Its table tells of the other candidates, so only what is amiss with the leader's requests is a warning."""
+    """Returns a decision's findings, of which only those about the leader's requests are warnings."""
     lines: list[Line] = [(each.candidate.name, f"{why_it_stands(each, standings)}.") for each in standings.ranked]
     leader = standings.leader
     if leader and leader.count and leader.group:
@@ -86,10 +86,12 @@ def _not_accepted(findings: Findings) -> list[Line]:
 
 
 def headline_table(findings: Findings) -> Table:
+    if findings.standings:  # A decision has a table of its own.
+        return Table([])
     rows: list[Row] = []
     for each in findings.leading_groups:
         ranking = each.fastest
-        if not ranking or findings.standings or len(rows) >= _HEADLINE_ROWS:
+        if not ranking or len(rows) >= _HEADLINE_ROWS:
             continue
         rows.append(_headline_row(each, ranking.leader))
         for runner_up in ranking.runners_up[: _ROWS_A_GROUP - 1]:

@@ -9,14 +9,14 @@ from vllm_fleet.counting.measured_candidate import MeasuredCandidate
 from vllm_fleet.counting.order import TOLERANCE
 from vllm_fleet.counting.standings import Standings
 from vllm_fleet.report.options import Options
-from vllm_fleet.report.page import Cell, Line, Row, Table
+from vllm_fleet.report.page import Cell, Line, Row, Table, without_uniform_columns
 from vllm_fleet.report.sections.screen import REASONS_SHOWN, FirstScreen
 from vllm_fleet.report.text.decision import (
-    cost_a_month,
     cost_clause,
     hosts_words,
     model_words,
     monthly_cost,
+    monthly_cost_words,
     number_of_hosts,
     precision_of,
     why_it_stands,
@@ -211,10 +211,7 @@ def _how_sure(leader: MeasuredCandidate, standings: Standings) -> Iterator[str]:
 
 def _table(standings: Standings, currency: str | None) -> Table:
     rows = [_row(each, standings, currency) for each in standings.ranked]
-    for column in ("Build", "Settings"):
-        if len({row[column] for row in rows if isinstance(row[column], str)}) < 2:
-            rows = [row | {column: None} for row in rows]
-    return Table(rows)
+    return Table(without_uniform_columns(rows, ["Build", "Settings"]))
 
 
 def _row(each: MeasuredCandidate, standings: Standings, currency: str | None) -> Row:
@@ -227,7 +224,7 @@ def _row(each: MeasuredCandidate, standings: Standings, currency: str | None) ->
         "Build": candidate.build,
         "Settings": candidate.variant,
         "Hosts": Cell(number_of_hosts(each), hosts) if hosts else "",
-        "Cost a month": Cell(cost_a_month(each, currency), cost) if cost else "",
+        "Cost a month": Cell(monthly_cost_words(each, currency), cost) if cost else "",
         "Right": Cell(f"{score.right.value:.0%}", score.right.value) if score else "",
         "Times measured": number(candidate.starts),
         "Standing": standings.states[each],

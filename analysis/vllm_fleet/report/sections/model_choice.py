@@ -2,7 +2,7 @@
 
 from vllm_fleet.compare.ranking.quality_bars import QualityBars
 from vllm_fleet.report.model_choice import Candidate, ModelChoice
-from vllm_fleet.report.page import Cell, Row, Table
+from vllm_fleet.report.page import Cell, Row, Table, without_uniform_columns
 from vllm_fleet.report.text.formatting import HOURS_A_MONTH, money, number
 from vllm_fleet.report.text.quality import score_words
 
@@ -12,10 +12,7 @@ _ROWS_SHOWN = 12
 def choice_table(choice: ModelChoice, bars: QualityBars, currency: str | None) -> Table:
     shown = _best_of_each_model_first(choice.candidates)
     rows = [_row(each, bars, currency) for each in choice.candidates if each in shown]
-    for column in ("Build", "Settings"):
-        if len({row[column] for row in rows if isinstance(row[column], str)}) < 2:
-            rows = [row | {column: None} for row in rows]
-    return Table(rows)
+    return Table(without_uniform_columns(rows, ["Build", "Settings"]))
 
 
 def candidate_json(candidate: Candidate, bars: QualityBars) -> dict[str, object]:

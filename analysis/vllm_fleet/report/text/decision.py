@@ -16,7 +16,7 @@ def precision_of(each: MeasuredCandidate) -> str | None:
 
 
 def model_words(each: MeasuredCandidate) -> str:
-    """As in: Qwen/Qwen3-4B in 8 bits (W8A8)."""
+    """Returns the model with its precision, as in: Qwen/Qwen3-4B in 8 bits (W8A8)."""
     precision = precision_of(each)
     if not precision:
         return each.candidate.model_id
@@ -46,14 +46,14 @@ def hosts_words(each: MeasuredCandidate) -> str:
     return f"{number_of_hosts(each)} host{'' if each.hosts_to_order == 1 else 's'}"
 
 
-def cost_a_month(each: MeasuredCandidate, currency: str | None) -> str:
-    """It is empty if the cost is unknown."""
+def monthly_cost_words(each: MeasuredCandidate, currency: str | None) -> str:
+    """Returns the cost or its range, or nothing if it is unknown."""
     price = each.candidate.price
     return " to ".join(money(hosts * price * HOURS_A_MONTH, currency) for hosts in _hosts_from_and_to(each) if price)
 
 
 def cost_clause(each: MeasuredCandidate, currency: str | None) -> str:
-    cost = cost_a_month(each, currency)
+    cost = monthly_cost_words(each, currency)
     return f", for {cost} a month" if cost else ""
 
 

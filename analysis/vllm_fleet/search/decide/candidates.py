@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from vllm_fleet.contract.facts import HostFacts
 from vllm_fleet.plan.likely_gains import gains_by_8_bits, gains_by_zentorch
@@ -23,15 +24,16 @@ from vllm_fleet.study.variables import DEFAULT, merge
 
 
 @dataclass(frozen=True)
-class Trial:
+class Setup:
     """How a candidate is measured."""
 
     subject: Subject
     is_checked: bool = False  # For its quality.
     is_ours: bool = False  # The user did not ask for it, so its faults must not stop the search.
 
-    @property
+    @cached_property
     def candidate(self) -> Candidate:
+        """The candidate before its first run. It is kept, because its fingerprint hashes the whole log."""
         subject, server = self.subject, self.subject.server
         model = subject.study.models[server.model]
         # With nothing of the other candidates, so that one more of them changes no run's standing.
@@ -54,40 +56,43 @@ class Trial:
             fingerprint=replace(subject, study=subject.study.model_copy(update=own)).fingerprint,
         )
 
-    def tuned_as(self, tuned: Candidate) -> "Trial":
+    def tuned_as(self, tuned: Candidate) -> "Setup":
         study, server = self.subject.study, self.subject.server
         stored = study.model_copy(update={"tuned": {server.model: Settings.model_validate(tuned.tuned_settings)}})
         changes = tuned_settings(stored, server.model).model_dump(exclude_unset=True)
         settings = Settings.model_validate(merge(server.settings.as_recorded(), changes))
-        server = replace(server, name=tuned.server, variant=tuned.variant, settings=settings)
+        server = _with_settings(server, tuned.variant, settings)
         return replace(self, subject=replace(self.subject, server=server), is_ours=True)
 
 
-def trials_on(host: str, study: Study, facts: HostFacts, added_models: Collection[str]) -> list[Trial]:
-    """`study` has one workload. Of `added_models`, which are 8-bit forms, those that are unlikely to gain are left."""
+def setups_on(host: str, study: Study, facts: HostFacts, added_models: Collection[str]) -> list[Setup]:
+    """Returns how each of the host's candidates is measured.
+
+    `study` has one workload. `added_models` are 8-bit forms, and are left out where they are unlikely to gain.
+    """
     (name,) = study.workloads
     machine = host_from_facts(facts)
     workload = workload_to_measure(study, name, len(machine.usable_cores))
     own_builds = set(study.builds)
     study = _with_zentorch(study.model_copy(update={"workloads": {name: workload}}), facts)
-    trials = []
+    setups = []
     for server in expand_servers(study):
         subject = Subject(host, study, facts, server, name, workload)
         is_ours = server.model in added_models or server.build not in own_builds
         if subject.problems:
             if not is_ours:
-                trials.append(Trial(subject))
+                setups.append(Setup(subject))
             continue
         if server.model in added_models and not gains_by_8_bits(machine, _source_of(server, study, facts)):
             continue
         precision = study.models[server.model].precision or subject.shape.precision
         if not is_wanted_precision(study, precision, subject.layout(server.settings).dtype):
             continue
-        trials.append(Trial(subject, is_ours=is_ours))
+        setups.append(Setup(subject, is_ours=is_ours))
         if server.variant == DEFAULT and (layout := likely_faster_layout(subject)):
             split = _with_settings(server, "split", turn(server.settings, "layout", layout))
-            trials.append(Trial(replace(subject, server=split), is_ours=True))
-    return [replace(trial, is_checked=_is_checked(trial.subject, trials)) for trial in trials]
+            setups.append(Setup(replace(subject, server=split), is_ours=True))
+    return [replace(setup, is_checked=_is_checked(setup.subject, setups)) for setup in setups]
 
 
 def _with_zentorch(study: Study, facts: HostFacts) -> Study:
@@ -111,10 +116,10 @@ def _with_settings(server: Server, variant: str, settings: Settings) -> Server:
     return replace(server, name=server_name(server.model, variant, server.build), variant=variant, settings=settings)
 
 
-def _is_checked(subject: Subject, trials: list[Trial]) -> bool:
-    """As in a study, and also where the log's tool calls and schemas can tell the models apart."""
+def _is_checked(subject: Subject, setups: list[Setup]) -> bool:
+    """Whether its quality is checked: as in a study, and also where scored rows can tell the models apart."""
     study = subject.study
-    servers = [trial.subject.server for trial in trials]
+    servers = [setup.subject.server for setup in setups]
     family = [each for each in servers if study.family_of(each.model) == study.family_of(subject.server.model)]
     log = stored_log(study, subject.workload_name) if subject.workload.dataset == "prompts" else None
     if study.quality is None and len(family) < len(servers) and log and log.summary.has_scored_rows:

@@ -17,7 +17,7 @@ _HEADER = """\
 
 
 def write_decided_inventory(path: Path, subject: Subject, order: str) -> None:
-    """It names no host, because those that serve are seldom those that were measured."""
+    """Writes the inventory. It names no host, because those that serve are seldom those that were measured."""
     study, server = subject.study, subject.server
     workload = subject.workload.model_dump(exclude_unset=True)
     if subject.workload.source:

@@ -59,7 +59,7 @@ class Decider:
         self._spent: dict[str, float] = {}  # Each host's seconds in the present stage.
 
     def run(self, max_minutes: float, save: Callable[[Decision], None]) -> Standings:
-        """Saves after each stage. So a killed search begins its last stage again, and finds that stage's rounds."""
+        """Searches until nothing is left to measure or the time is up. A killed search repeats its unsaved stage."""
         decision = self._decision
         earlier = None
         while True:
