@@ -22,7 +22,7 @@ from vllm_fleet.kinds.base import ClientKind, EngineKind, WorkloadKind
 from vllm_fleet.plan.for_study import complete_study
 from vllm_fleet.plan.installs import expected_proofs
 from vllm_fleet.plan.time_and_cost import NO_BUDGET
-from vllm_fleet.report.text.formatting import first_few
+from vllm_fleet.report.text.formatting import first_few, money
 from vllm_fleet.report.text.traffic import traffic_lines
 
 _PLACES_NAMED = 6
@@ -170,7 +170,8 @@ def budget_words(budget: Budget) -> str | None:
         return None
     words = _time(budget["hours"])
     if cost := budget["cost"]:
-        words += f", costing {cost['low']:,.2f} to {cost['high']:,.2f} {budget['currency'] or ''}".rstrip()
+        low, high = (money(round(amount, 2), budget["currency"]) for amount in (cost["low"], cost["high"]))
+        words += f", costing {low} to {high}"
     return words
 
 

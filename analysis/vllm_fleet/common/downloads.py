@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import socket
+import ssl
 import time
 from collections.abc import Mapping
 from email.message import Message
@@ -34,10 +35,13 @@ def fetch(
                 f"the download of {target.name} failed, because its server limits the rate of requests (HTTP 429). "
                 "Run it again later, and it resumes. The model hub allows more with a token."
             ) from None
-        raise FleetError(
-            f"the download of {target.name} failed ({web.cause_of(error)}). "
-            "Check the URL, fleet_proxy and fleet_ca_bundle."
-        ) from None
+        remedy = "Check the URL, fleet_proxy and fleet_ca_bundle."
+        if isinstance(getattr(error, "reason", None), ssl.SSLCertVerificationError):
+            remedy = (
+                "If your network has a CA of its own, name the file of trusted CAs on the machine that downloads, "
+                "as in `-e fleet_ca_bundle=/etc/ssl/certs/ca-certificates.crt`."
+            )
+        raise FleetError(f"the download of {target.name} failed ({web.cause_of(error)}). {remedy}") from None
     transfer.version.unlink(missing_ok=True)
     if sha256 and (actual := file_sha256(transfer.partial)) != sha256:
         transfer.partial.unlink()

@@ -31,6 +31,7 @@ class TaskRow(TypedDict):
     body: dict[str, object]
     expected: list[str]
     calls: list[ToolCall]
+    logged_tokens: NotRequired[int]  # Of its logged reply.
 
 
 class Search(TypedDict):
@@ -84,7 +85,20 @@ class Continuation(TypedDict):
     recalled: int  # Of its tokens, those that go on as the prompt's own earlier text does.
 
 
+class ServedReply(TypedDict):
+    """The reply to a scored row as it was written, and so as its client would get it."""
+
+    text: str
+    is_right: bool
+    is_cut_off: bool  # By our limit on its length, and not by the row's.
+    is_sampled: bool
+    tokens: int | None
+    logged_tokens: int | None
+
+
 class KeptReply(TypedDict):
+    """A greedy reply, in which only the server can make a difference."""
+
     question: str
     text: str
     # Only for a row of the user's.
@@ -92,4 +106,4 @@ class KeptReply(TypedDict):
     row: NotRequired[str]  # A hash.
     expected: NotRequired[str]
     is_right: NotRequired[bool | None]  # None if nothing says what is right.
-    is_cut_off: NotRequired[bool]  # By our limit on its length, and not by the row's.
+    served: NotRequired[ServedReply]

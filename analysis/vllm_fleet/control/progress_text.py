@@ -6,7 +6,7 @@ import re
 from ansible.errors import AnsibleError
 
 from vllm_fleet.common.errors import FleetError
-from vllm_fleet.contract.action_results import Pruned, Removable
+from vllm_fleet.contract.action_results import HostStatus, Pruned, Removable
 from vllm_fleet.contract.plan import SkippedServer
 from vllm_fleet.contract.progress import FailedRun, NotStarted, StudyProgress, Unreachable
 from vllm_fleet.contract.rollout_and_status import ServerChange, ServerStatus
@@ -26,6 +26,11 @@ def describe_progress(progress: StudyProgress | NotStarted | Unreachable) -> str
     if progress["doing"]:
         parts.append(f"now {progress['doing']}")
     return ", ".join(parts)
+
+
+def only_serves(status: HostStatus) -> bool:
+    """Whether it has servers and no study, so that "not started" would be taken to be about those."""
+    return bool(status["serving"]) and status["progress"]["state"] == "not started"
 
 
 def describe_failed_run(failed: FailedRun) -> str:

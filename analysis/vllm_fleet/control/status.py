@@ -13,7 +13,7 @@ from vllm_fleet.contract.progress import NotStarted, StudyProgress, Unreachable
 from vllm_fleet.contract.rollout_and_status import LiveServer, ServerStatus
 from vllm_fleet.control.ansible.processes import TimeIsUp, time_limit
 from vllm_fleet.control.ownership.host_identity import know_host
-from vllm_fleet.control.progress_text import describe_progress, describe_server, problem_of
+from vllm_fleet.control.progress_text import describe_progress, describe_server, only_serves, problem_of
 from vllm_fleet.control.provision.claim import active_study
 from vllm_fleet.control.remote import Remote
 from vllm_fleet.control.serve.unit_changes import UnitFiles
@@ -56,7 +56,8 @@ def read_status(remote: Remote) -> HostStatus:
         status["progress"] = {"state": "unreachable", "problems": [problem]}
     if status["progress"]["state"] == "unreachable":
         status["problems"] += status["progress"]["problems"]
-    remote.say_progress(describe_progress(status["progress"]))
+    if not only_serves(status):
+        remote.say_progress(describe_progress(status["progress"]))
     for server in status["serving"]:
         remote.say(f"{remote.name}: {describe_server(server)}")
     return status

@@ -31,6 +31,7 @@ class Demand:
     reply_seconds: float  # About how long a request takes.
     texts_measured: float = 1  # In a request of the runs. A workload's batch_size makes it differ from the traffic's.
     near: tuple[tuple[float, float], ...] = ()  # If given, a log is kept only around these spans and its peak.
+    reply_stretch: float | None = None  # Its replies' lengths over the log's, if they come from those.
 
     @property
     def has_times(self) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from vllm_fleet.compare.ranking.eligibility import Remedy
 from vllm_fleet.compare.steady_state import WARM_UP
 from vllm_fleet.contract.metrics import E2EL, TTFT
+from vllm_fleet.contract.quality_check import ServedReply
 from vllm_fleet.contract.replay import Routing
 from vllm_fleet.counting.demand import Demand
 from vllm_fleet.counting.demand_of_runs import demand_of
@@ -33,12 +34,14 @@ _FAR_FEWER = 1.15  # Of speed. A report and `capacity` may fit different runs, w
 _NO_LENGTHS = "its runs do not say how long their requests were, or how long they took"
 
 
-def estimate_hosts(runs: Sequence[Run], replays: Sequence[Run], slo: Slo, target_rate: float | None) -> "Estimate":
+def estimate_hosts(
+    runs: Sequence[Run], replays: Sequence[Run], slo: Slo, target_rate: float | None, served: Sequence[ServedReply] = ()
+) -> "Estimate":
     """Fits a server to its runs of one workload, failed ones included, and simulates its fleet. Raises NotCounted."""
     sound = [run for run in runs if run.is_sound]
     if not any(map(requests_of, sound)):
         raise NotCounted(_NO_LENGTHS, Remedy.REQUEST_TIMES)
-    demand = demand_of(sound, target_rate)
+    demand = demand_of(sound, target_rate, served)
     slo = _keeping_up(slo, demand)
     fleets = replayed_fleets(replays, demand.name, slo)
     fit = fit_server([*sound, *(run for fleet in fleets for run in fleet.runs if run.is_sound)])

@@ -10,6 +10,7 @@ from vllm_fleet.contract.metrics import REQUEST_THROUGHPUT
 from vllm_fleet.counting.demand_of_runs import has_arrivals
 from vllm_fleet.counting.estimate import Estimate, estimate_hosts
 from vllm_fleet.counting.host_count import HostCount, hosts_at
+from vllm_fleet.counting.measured_candidate import MeasuredCandidate
 from vllm_fleet.counting.not_counted import NotCounted
 from vllm_fleet.counting.order import Uncounted
 from vllm_fleet.results.measurement import Run
@@ -17,7 +18,15 @@ from vllm_fleet.study.slo import Slo
 
 
 class HostCounter:
-    def __init__(self, groups: Sequence[Group], runs: Sequence[Run], target_rate: float | None) -> None:
+    def __init__(
+        self,
+        groups: Sequence[Group],
+        runs: Sequence[Run],
+        target_rate: float | None,
+        candidates: Sequence[MeasuredCandidate],
+    ) -> None:
+        """The `candidates` of a decision keep the estimates that it goes by."""
+        self._candidates = {run: each for each in candidates for run in each.runs}
         self._target_rate = target_rate
         self._replays = group_by((run for run in runs if run.replay), lambda run: (run.host.name, run.fingerprint))
         # Each pattern of load has a group of its own, and they all tell of the same server.
@@ -45,8 +54,10 @@ class HostCounter:
         return HostCount(capacity, estimate.demand.peak_rate, estimate.needed, estimate)
 
     def _estimate(self, server: object, slo: Slo) -> Estimate:
+        runs = self._runs[server]
+        if (candidate := self._candidates.get(runs[0])) and candidate.estimate:
+            return candidate.estimate
         if server not in self._estimates:
-            runs = self._runs[server]
             replays = self._replays.get((runs[0].host.name, runs[0].fingerprint), [])
             self._estimates[server] = estimate_hosts(runs, replays, slo, self._target_rate)
         return self._estimates[server]

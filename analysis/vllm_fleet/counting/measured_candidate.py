@@ -5,6 +5,7 @@ from functools import cached_property
 
 from vllm_fleet.compare.groups.grouping import group_runs
 from vllm_fleet.compare.groups.series import Group
+from vllm_fleet.compare.quality.task_scores import served_replies
 from vllm_fleet.compare.slo.capacity import Capacity
 from vllm_fleet.counting.estimate import Estimate, estimate_hosts
 from vllm_fleet.counting.host_count import HostCount
@@ -95,7 +96,8 @@ class MeasuredCandidate:
         if not (self.capacity and self.capacity.slo):
             return None
         replays = [run for run in self.runs if run.replay]
+        served = [reply for run in self.runs if run.is_sound for reply in served_replies(run.own_scores)]
         try:
-            return estimate_hosts(self.capacity.series.all_runs, replays, self.capacity.slo, self._target_rate)
+            return estimate_hosts(self.capacity.series.all_runs, replays, self.capacity.slo, self._target_rate, served)
         except NotCounted as error:
             return error

@@ -53,18 +53,15 @@ def choose_order(
     def cost(capacity: Capacity, hosts: int) -> float:
         return hosts * (capacity.price or 0) if by_cost else hosts
 
-    # An order is for machines that were not measured, so a type counts by its slowest instance.
-    slowest = {}
-    for each in counted:
-        if each.price or not by_cost:
-            instances = [counts[other] for other in counted if other is each or _are_twins(other, each)]
-            one = max(instances, key=lambda instance: (instance.recommended, -instance.capacity.best_speed))
-            slowest[one.capacity] = one
+    slowness = {each: (counts[each].recommended, -each.best_speed) for each in counted if each.price or not by_cost}
+    slowest = []
+    for each in slowness:
+        comparable = {other: slowness[other] for other in slowness if did_like_work(other, each)}
+        if slowest_of_its_type(each, comparable) is each:
+            slowest.append(counts[each])
     if not slowest:
         return None
-    best, *others = sorted(
-        slowest.values(), key=lambda each: (cost(each.capacity, each.recommended), _tie_breaker(each))
-    )
+    best, *others = sorted(slowest, key=lambda each: (cost(each.capacity, each.recommended), _tie_breaker(each)))
 
     doubts = [*servers.absent, *servers.doubts[best.capacity.series]]
     if ranking:
@@ -84,6 +81,12 @@ def choose_order(
     same_work = [each for each in others if did_like_work(best.capacity, each.capacity)]
     twins = [counts[each] for each in counted if _are_twins(each, best.capacity)]
     return Order(best, same_work, twins, list(dict.fromkeys(doubts)), _unconfirmed(best))
+
+
+def slowest_of_its_type(one: Capacity, slowness: Mapping[Capacity, tuple[float, ...]]) -> Capacity:
+    """An order is for machines that were not measured, so a type counts by its slowest instance."""
+    instances = [other for other in slowness if other is one or look_alike(other, one)]
+    return max(instances, key=slowness.__getitem__)
 
 
 def joint_margin(*margins: float) -> float:

@@ -12,13 +12,12 @@ from vllm_fleet.compare.groups.turns import MARGIN
 from vllm_fleet.compare.quality import limits
 from vllm_fleet.compare.quality.intervals import WithInterval
 from vllm_fleet.compare.quality.states import Quality, QualityStates, is_lossy
-from vllm_fleet.compare.quality.task_scores import TaskScore, reply_changes
-from vllm_fleet.compare.ranking.instances import look_alike
+from vllm_fleet.compare.quality.task_scores import TaskScore, score_lead
 from vllm_fleet.compare.ranking.quality_bars import QualityBars
 from vllm_fleet.counting.fit import Fit
 from vllm_fleet.counting.fleet_search import MOST_HOSTS
 from vllm_fleet.counting.measured_candidate import MeasuredCandidate
-from vllm_fleet.counting.order import TOLERANCE, joint_margin
+from vllm_fleet.counting.order import TOLERANCE, joint_margin, slowest_of_its_type
 from vllm_fleet.results.native.decision import Decision
 
 MOST_STARTS = 12  # By then, a server's speed is known far better than the next machine's of its type.
@@ -53,7 +52,8 @@ class Standings:
             if state := self._why_out(each):
                 self._out[each] = state
         self._out |= dict.fromkeys(self._lower_scorers(), "scores lower")
-        self._out |= dict.fromkeys(self._faster_twins(), "same type")
+        self._counted_by = self._slower_twins()
+        self._out |= dict.fromkeys(self._counted_by, "same type")
 
     @cached_property
     def ranked(self) -> list[MeasuredCandidate]:
@@ -114,7 +114,7 @@ class Standings:
         if state in (*_OPEN, "leads"):
             return False
         if state == "same type":
-            return all(self.is_clearly_behind(twin) for twin in self._twins(each) if twin not in self._out)
+            return self.is_clearly_behind(self._counted_by[each])
         if not self.is_in_the_running(each):
             return True
         return not self._may_cost_less(each, joint_margin(self._luck(each), 1 + MARGIN), self._leaders_cost_at_worst)
@@ -150,7 +150,7 @@ class Standings:
         ours, theirs = self.quality(one), self.quality(other)
         if not (ours and ours.check and theirs and theirs.check):
             return None
-        return reply_changes(ours.check.scores, theirs.check.scores).score_change
+        return score_lead(ours.check.scores, theirs.check.scores)
 
     def _why_out(self, each: MeasuredCandidate) -> State | None:
         if each.why_it_cannot_work:
@@ -177,23 +177,16 @@ class Standings:
                 lower.append(each)
         return lower
 
-    def _faster_twins(self) -> list[MeasuredCandidate]:
-        """An order is for machines that were not measured, so a type counts by its slowest instance."""
-
-        def slowness(each: MeasuredCandidate) -> tuple[float, float, str]:
-            return self.likely_cost(each), self._cost_to_order(each), each.candidate.host
-
-        faster = []
-        for each in self.measured:
-            twins = [twin for twin in self._twins(each) if twin not in self._out]
-            if each not in self._out and any(slowness(twin) > slowness(each) for twin in twins):
-                faster.append(each)
-        return faster
-
-    def _twins(self, each: MeasuredCandidate) -> list[MeasuredCandidate]:
-        ours = each.capacity
-        others = [other for other in self.measured if other is not each]
-        return [other for other in others if ours and other.capacity and look_alike(ours, other.capacity)]
+    def _slower_twins(self) -> dict[MeasuredCandidate, MeasuredCandidate]:
+        """Returns each that counts by a slower host of its type, with that one."""
+        left = {each.capacity: each for each in self.measured if each.capacity and each not in self._out}
+        slowness = {capacity: (self.likely_cost(each), self._cost_to_order(each)) for capacity, each in left.items()}
+        twins = {}
+        for capacity, each in left.items():
+            slowest = left[slowest_of_its_type(capacity, slowness)]
+            if slowest is not each:
+                twins[each] = slowest
+        return twins
 
     def _rank(self, each: MeasuredCandidate) -> tuple[object, ...]:
         """At equal cost, the better answers win, as far as they are known, and then the model that was named first."""

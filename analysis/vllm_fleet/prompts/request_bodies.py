@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from vllm_fleet.common.untrusted_values import number
 from vllm_fleet.prompts.request import ROLES
 from vllm_fleet.prompts.row_values import Json, objects_in, unpacked
 from vllm_fleet.prompts.rows import Row
@@ -24,6 +25,7 @@ _GENERATION_KEYS = (
     *("tool_choice", "parallel_tool_calls", "reasoning_effort", "chat_template_kwargs", "min_tokens", "ignore_eos"),
     *FORMAT_KEYS,
 )
+_HIGHEST_TEMPERATURE = 2
 _POOLING_KEYS = ("dimensions", "encoding_format", "truncate_prompt_tokens", "top_n")
 # It becomes a word of the server's command, so no part of it may look like a flag.
 _SERVABLE_NAME = re.compile(r"(?!.* -)[\w/][\w ./:@+-]{0,127}")
@@ -36,7 +38,12 @@ def model_name(row: Row) -> str | None:
 
 
 def generation_keys(row: Row) -> dict[str, Any]:
-    return _known_keys(row, _GENERATION_KEYS)
+    body = _known_keys(row, _GENERATION_KEYS)
+    # A score hangs on it, so it is also taken from a table, unless that is about the weather.
+    temperature = number(row.body.get("temperature"))
+    if temperature is not None and temperature <= _HIGHEST_TEMPERATURE:
+        body["temperature"] = temperature
+    return body
 
 
 def pooling_keys(row: Row) -> dict[str, Any]:

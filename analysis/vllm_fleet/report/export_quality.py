@@ -47,5 +47,5 @@ def quality_json(quality: Quality, workload: str | None) -> dict[str, object]:
         "why": quality.why or None,
         "reference": checked_name(quality.reference) if quality.reference else None,
         "gap": gap_json(quality.gap) if quality.gap else None,
-        "score": {**asdict(score.right), "rows": score.rows} if score else None,
+        "score": {**asdict(score.right), "rows": score.rows, "greedy": score.greedy} if score else None,
     }

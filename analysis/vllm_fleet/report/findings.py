@@ -65,7 +65,8 @@ class Findings:
         )
         self._upgrades = UpgradeJudge(results, options.thresholds)
         self.upgrades = self._upgrades.all(self._terms)
-        self._counter = HostCounter(grouped.groups, results.runs, options.target_rate)
+        candidates = self.standings.measured if self.standings else []
+        self._counter = HostCounter(grouped.groups, results.runs, options.target_rate, candidates)
         self._replaced = replaced_workloads(grouped.groups)
         self.groups = [self._examine(group) for group in grouped.groups]
 

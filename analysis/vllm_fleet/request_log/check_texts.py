@@ -32,7 +32,7 @@ class CheckTextPicker:
 
     def add(self, entry: Entry) -> None:
         if entry.expected and (row := _task_row(entry)):
-            self._with_expected[zlib.crc32(json.dumps(row).encode())] = row
+            self._with_expected[zlib.crc32(json.dumps([row["body"], row["expected"], row["calls"]]).encode())] = row
             if len(self._with_expected) == 2 * MOST_WITH_EXPECTED:
                 self._with_expected = self._lowest_hashes()
 
@@ -79,7 +79,10 @@ def _task_row(entry: Entry) -> TaskRow | None:
     request = entry.request
     if not isinstance(request, Request) or request.is_trace:
         return None
-    return {"body": request.body, "expected": entry.expected, "calls": request.calls if entry.has_tools else []}
+    row: TaskRow = {"body": request.body, "expected": entry.expected, "calls": request.calls if entry.has_tools else []}
+    if entry.reply_tokens:
+        row["logged_tokens"] = entry.reply_tokens
+    return row
 
 
 def _conversations(drawn: Iterable[Drawn]) -> list[Conversation]:

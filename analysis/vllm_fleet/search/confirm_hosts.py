@@ -16,11 +16,11 @@ from vllm_fleet.report.text.host_counts import assumptions, cautions
 from vllm_fleet.results.measurement import Run
 from vllm_fleet.search.budget import Budget
 from vllm_fleet.search.capacity_answer import CapacityAnswer, CapacityGoal, empty_answer
+from vllm_fleet.search.replay_round import MOST_ROUNDS, outcome_words, replay_seconds, replay_words
 from vllm_fleet.search.rounds import NothingMeasured, Round, Rounds, Say, SearchStopped
 from vllm_fleet.search.server_under_test import CountRequests, Subject
 from vllm_fleet.study.workloads import ReplayFile
 
-MOST_ROUNDS = 5  # Of one command. Another goes on from there.
 _LEAST_FIRST_RUNS = 3
 
 
@@ -80,18 +80,12 @@ class HostsSearch:
                 shares=self.goal.repeats,
                 least_seconds=self.goal.seconds,
             )
-            seconds = sum(file.prompts / file.rate for file in files)
-            if not self._budget.allows(whole_runs=len(files), more_seconds=seconds):
+            if not self._budget.allows(whole_runs=len(files), more_seconds=replay_seconds(files)):
                 return self._answer(estimate, out_of_time=True)
-            self._say(f"trying {plural(hosts, 'host')}, by replaying {seconds / 60:.1f} minutes of one host's arrivals")
+            self._say(f"trying {plural(hosts, 'host')}, {replay_words(files)}")
             done = self._measure(files, repeats=1)
             estimate = self._estimate(runs)
-            replayed = [each for each in estimate.fleets if each.hosts == hosts and _keys(each.runs) & _keys(done.runs)]
-            if not replayed:
-                raise NothingMeasured(
-                    f"A replay failed. {done.why_no_series(subject.server.variant)} Run again to go on from here."
-                )
-            self._say(f"for {plural(hosts, 'host')}, that {'meets' if replayed[0].meets else 'misses'} the SLO")
+            self._say(outcome_words(done, estimate, subject.server.variant))
         return self._answer(estimate, out_of_time=False)
 
     def _measure(self, replays: list[ReplayFile], repeats: int) -> Round:
@@ -135,7 +129,3 @@ class HostsSearch:
                 tokens = answer["input_throughput"] = rate * float(traffic.prompts.mean())
                 answer["cost_per_million_input_tokens"] = price and price / (tokens * 3600) * 1e6
         return answer
-
-
-def _keys(runs: list[Run]) -> set[str | None]:
-    return {run.key for run in runs}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from vllm_fleet.common.untrusted_values import dig, json_object
+from vllm_fleet.common.untrusted_values import count, dig, json_object
 
 _LOOPS = 4
 _LOOP_CHARACTERS = 40
@@ -26,6 +26,7 @@ class Reply:
     calls: dict[int, Call] = field(default_factory=dict)  # By index.
     finish_reason: str | None = None
     error: str | None = None  # A stream that has begun can report one only like this.
+    tokens: int | None = None
 
     @property
     def is_cut_short(self) -> bool:
@@ -51,6 +52,7 @@ def joined_reply(events: Iterable[Mapping[str, object]]) -> Reply | None:
                 reply = reply or Reply()
                 _add(reply, choice.get("message") or choice.get("delta") or {"content": choice.get("text")})
                 reply.finish_reason = choice.get("finish_reason") or reply.finish_reason
+                reply.tokens = count(dig(event, "usage", "completion_tokens"))
     return reply
 
 

@@ -34,7 +34,7 @@
       vllm_fleet.cpu.host_step: {name: questions}
       tags: [provision, builds]
 
-- name: Leave out the servers that a build refuses
+- name: Plan again with what each build has answered
   vllm_fleet.cpu.preflight:
     purpose: "{{ vllm_fleet_study.purpose }}"
     stages: "{{ vllm_fleet_study.stages }}"

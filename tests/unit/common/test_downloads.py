@@ -1,9 +1,11 @@
 """Our HTTP client, against a server that misbehaves as told."""
 
 import hashlib
+import ssl
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from urllib.error import URLError
 
 import pytest
 from vllm_fleet.common import web
@@ -107,6 +109,15 @@ def test_a_rate_limit_that_lasts_is_not_blamed_on_the_proxy(server, tmp_path):
     with pytest.raises(FleetError, match="limits the rate") as raised:
         fetch(server.url, tmp_path / "file", None)
     assert "proxy" not in str(raised.value)
+
+
+def test_an_unknown_ca_gets_the_option_to_type(server, tmp_path, monkeypatch):
+    def refuse(*arguments):
+        raise URLError(ssl.SSLCertVerificationError("self-signed certificate in certificate chain"))
+
+    monkeypatch.setattr(web, "open_url", refuse)
+    with pytest.raises(FleetError, match=r"self-signed.* `-e fleet_ca_bundle=/"):
+        fetch(server.url, tmp_path / "file", None)
 
 
 @pytest.mark.parametrize(("status", "is_retried"), [(503, True), (404, False)])

@@ -15,7 +15,7 @@ from vllm_fleet.counting.replay_files import write_replays
 from vllm_fleet.request_log.reader import read_log
 from vllm_fleet.request_log.summary import Wanted
 from vllm_fleet.results.measurement import OUR_TOOL, Load, MeasuredHost, MeasuredWorkload, Requests, Run, ServerLimits
-from vllm_fleet.search.confirm_hosts import MOST_ROUNDS
+from vllm_fleet.search.replay_round import MOST_ROUNDS
 from vllm_fleet.study.slo import parse_slo
 
 from tests.unit.counting.ground_truth import BLOCK, Hardware, Request, carry, keeps_the_slo

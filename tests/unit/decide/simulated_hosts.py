@@ -120,6 +120,8 @@ class SimulatedHosts:
         run.model, run.model_name, run.family = candidate.model_id, candidate.model, candidate.family
         run.precision, run.variant = candidate.model.partition(f"{candidate.family}-")[2] or "bf16", candidate.variant
         run.key, run.fingerprint = f"{candidate.server}/{run.key}", candidate.server
+        if not run.replay and run.requests:
+            run.logged = {"prompt": sum(run.requests.input_lens), "reply": sum(run.requests.output_lens)}
         run.facts = {"vLLM": "0.31.0", "dtype": "bfloat16", "max_model_len": "8192", "kv_cache_gib": "12"}
         return run
 

@@ -126,6 +126,25 @@ def test_rows_are_scored_in_pairs_and_replies_reach_only_a_private_file(simulate
     assert "Right replies" in (out / "report.md").read_text()
 
 
+@pytest.mark.parametrize(
+    ("keys", "score", "greedy"), [({}, 0.75, 1), ({"temperature": 0.7}, 0.75, 1), ({"temperature": 0}, 1, None)]
+)
+def test_the_score_is_that_of_the_rows_as_they_stand_and_servers_are_compared_greedily(
+    simulated_host, keys, score, greedy
+):
+    rows = [
+        {"prompt": f"w{n}", "expected": "word3", "max_tokens": 8, "completion_tokens": 5, **keys} for n in range(20)
+    ]
+    variants = {"default": {}, "unlucky": knobs(unlucky_every=4)}
+    simulated_host.run(workloads=own_rows(simulated_host, rows), variants=variants, restart="repeat")
+    found = qualities(report_of(simulated_host))["unlucky"]
+    assert (found["score"]["value"], found["score"]["greedy"]) == (score, greedy)
+    assert found["gap"]["replies_changed"] == 0
+    result = next(simulated_host.paths.studies.glob("default/runs/*quality*/result.json"))
+    served = json.loads(result.read_text())["replies"][-1]["served"]
+    assert (served["tokens"], served["logged_tokens"]) == (8, 5)
+
+
 def test_a_schema_and_a_logged_call_say_what_is_right(simulated_host):
     write_model(simulated_host.folder / "model", with_tools=True)
     tool = {"type": "function", "function": {"name": "find", "parameters": {"properties": {"id": {"type": "string"}}}}}

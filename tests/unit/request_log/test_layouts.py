@@ -197,6 +197,11 @@ def test_a_body_is_as_it_was_written_but_for_what_names_or_admits_its_sender():
     assert whole_request(Row({"proxy_server_request": written | private})).body == written
 
 
+@pytest.mark.parametrize(("cell", "sent"), [("0", 0), ("0.7", 0.7), (0, 0), ("", None), ("31", None), ("mild", None)])
+def test_a_tables_temperature_is_kept_unless_it_is_the_weathers(cell, sent):
+    assert whole_request(Row({"prompt": "q", "temperature": cell})).body.get("temperature") == sent
+
+
 def test_an_infinite_cap_is_none_and_a_printed_response_is_no_reply():
     request = whole_request(Row({"request": CHAT | {"max_tokens": "Infinity"}, "response": "ChatCompletion(id='c')"}))
     assert (request.cap, request.has_reply_length) == (None, False)

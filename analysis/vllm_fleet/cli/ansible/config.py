@@ -69,6 +69,7 @@ class AnsibleConfig:
             # Its libraries' deprecation notices would end up in our error messages.
             "PYTHONWARNINGS": "ignore",
             "ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED": "1",
+            "ANSIBLE_LOCALHOST_WARNING": "0",  # We say ourselves that there is no host, and what to do.
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]),
         }
 

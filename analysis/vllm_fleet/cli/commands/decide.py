@@ -23,7 +23,10 @@ DEFAULT_MINUTES = 360
 def command(
     target: Target,
     requests: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Your request log. [default: that in fleet_workloads]")
+        str | None,
+        typer.Option(
+            metavar="FILE", help="Your request log, as JSON lines, JSON or CSV. [default: that in fleet_workloads]"
+        ),
     ] = None,
     model: Annotated[
         list[str] | None,

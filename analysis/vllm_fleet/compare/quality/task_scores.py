@@ -4,19 +4,23 @@ from dataclasses import dataclass, field
 
 from vllm_fleet.compare.quality import limits
 from vllm_fleet.compare.quality.intervals import WithInterval, paired_difference, share
+from vllm_fleet.contract.quality_check import ServedReply
 from vllm_fleet.results.quality.generation import AnyScores, Reply, Scores
 
 
 @dataclass(frozen=True)
 class TaskScore:
+    """Of the replies as clients would get them."""
+
     right: WithInterval
     rows: int
     cut_off: int  # Wrong replies that our limit on their length ended.
+    greedy: float | None  # The share at a temperature of 0, if the rows ask for another or for none.
 
 
 @dataclass(frozen=True)
 class ReplyChanges:
-    """Two servers' replies to the rows that both were asked, the reference's first."""
+    """Two servers' greedy replies to the rows that both were asked, the reference's first."""
 
     pairs: list[tuple[Reply, Reply]] = field(default_factory=list)
 
@@ -45,13 +49,30 @@ class ReplyChanges:
 
 
 def task_score(scores: AnyScores | None, workload: str | None) -> TaskScore | None:
-    scored = [reply for reply in _replies_to_rows(scores, workload) if reply.is_right is not None]
-    if not scored:
+    replies = _replies_to_rows(scores, workload)
+    served = served_replies(scores, workload)
+    if not served:
         return None
-    right = sum(reply.is_right is True for reply in scored)
+    greedy = sum(reply.is_right is True for reply in replies) / len(served)
     return TaskScore(
-        share(right, len(scored)), len(scored), sum(each.is_cut_off and not each.is_right for each in scored)
+        right=share(sum(each["is_right"] for each in served), len(served)),
+        rows=len(served),
+        cut_off=sum(each["is_cut_off"] and not each["is_right"] for each in served),
+        greedy=greedy if any(each["is_sampled"] for each in served) else None,
     )
+
+
+def served_replies(scores: AnyScores | None, workload: str | None = None) -> list[ServedReply]:
+    return [reply.served for reply in _replies_to_rows(scores, workload) if reply.served]
+
+
+def score_lead(one: AnyScores | None, other: AnyScores | None, workload: str | None = None) -> WithInterval | None:
+    """Returns by how much the other's score is the higher, on the rows that both were asked."""
+    pairs = reply_changes(one, other, workload).pairs
+    rights = [(old.served["is_right"], new.served["is_right"]) for old, new in pairs if old.served and new.served]
+    if not rights:
+        return None
+    return paired_difference(rights.count((False, True)), rights.count((True, False)), len(rights))
 
 
 def reply_changes(

@@ -182,7 +182,7 @@ def _cautions(findings: Findings) -> Iterator[str]:
                 noisy.append(f"{series.name} at {point.load}")
     if far_apart:
         yield f"the repeats of {first_few(far_apart)} are more than {_LONG_STUDY.days} days apart."
-    if 1 in repeats:
+    if 1 in repeats and not findings.standings:  # A decision allows for that, and starts no loser twice.
         yield f"{repeats.count(1)} of {plural(len(repeats), 'measurement')} rest on one start of their server."
     if noisy:
         where = first_few(noisy)

@@ -22,8 +22,8 @@ from vllm_fleet.report.text.decision import (
     why_it_stands,
 )
 from vllm_fleet.report.text.formatting import first_few, listed, number, plural, sentence
-from vllm_fleet.report.text.host_counts import assumptions, cautions, confidence, room
-from vllm_fleet.report.text.quality import gap_words, score_words
+from vllm_fleet.report.text.host_counts import assumptions, confidence, room, weakness_notes
+from vllm_fleet.report.text.quality import gap_words, greedy_words, score_words
 from vllm_fleet.report.text.servers import settings_in_words
 from vllm_fleet.report.text.workloads import slo_words, without_acronyms
 
@@ -106,7 +106,7 @@ def _tuning(leader: MeasuredCandidate, standings: Standings) -> str:
     if leader.candidate.tuned_from:
         return " Tuning found these faster than the sized ones."
     if leader.candidate.was_tuned:
-        return " Tuning showed no others to be better."
+        return " In the time that it had, tuning found none that are surely better."
     if standings.decision.out_of_time and standings.is_decided:
         return " With more --max-minutes, it might find a cheaper order."
     return ""
@@ -121,7 +121,7 @@ def _how_well(leader: MeasuredCandidate, standings: Standings) -> Iterator[str]:
     quality = standings.quality(leader)
     assert quality and leader.capacity
     if not is_lossy(leader.capacity.series.example):
-        yield "it is the model as it was published."
+        yield "it is the model as it was published, with nothing lost for speed."
     elif quality.state == "passed" and quality.gap:
         yield f"it passes our check against the model as it was published ({gap_words(quality.gap)})."
     elif quality.state == "undecided":
@@ -131,6 +131,7 @@ def _how_well(leader: MeasuredCandidate, standings: Standings) -> Iterator[str]:
     others = _best_of_other_models(leader, standings)
     if score := standings.score(leader):
         yield f"Of {plural(score.rows, 'request')} of yours, it gets {score_words(score)} right."
+        yield from greedy_words(score)
         for other in others:
             if theirs := standings.score(other):
                 yield f"{other.candidate.model_id} gets {score_words(theirs)}."
@@ -153,7 +154,10 @@ def _runners_up(leader: MeasuredCandidate, standings: Standings, currency: str |
     if usable:
         yield "Runner-up", f"{words(usable[0])}."
     elif others and standings.states[others[0]] != "cannot work":
-        yield "Runner-up", f"none. {others[0].candidate.name} {why_it_stands(others[0], standings)}."
+        yield (
+            "Runner-up",
+            f"no other will do. The nearest, {others[0].candidate.name}, {why_it_stands(others[0], standings)}.",
+        )
     shown = {leader.candidate.family, *(each.candidate.family for each in usable[:1])}
     for each in usable:
         if each.candidate.family not in shown and len(shown) < REASONS_SHOWN:
@@ -169,7 +173,10 @@ def _runners_up(leader: MeasuredCandidate, standings: Standings, currency: str |
             and standings.states[each] != "same type"
             and standings.cost(each, each.hosts_to_order) < ours
         ):
-            yield "Cheaper, but passed over", f"{words(each)}. It {why_it_stands(each, standings)}."
+            passed_over = f"{words(each)}. It {why_it_stands(each, standings)}."
+            if standings.states[each] == "scores lower":
+                passed_over += " If that is enough for you, set fleet_min_score below it."
+            yield "Cheaper, but passed over", passed_over
             return
 
 
@@ -182,12 +189,12 @@ def _best_of_other_models(leader: MeasuredCandidate, standings: Standings) -> li
 
 
 def _how_sure(leader: MeasuredCandidate, standings: Standings) -> Iterator[str]:
-    assert leader.count and leader.estimate and leader.capacity
+    assert leader.count and leader.estimate
     states = standings.states
     if close := [each.candidate.name for each, state in states.items() if state == "too close to tell"]:
         yield f"The choice is a near tie with {first_few(close)}, which more runs would not settle."
     elif "not cheaper" in states.values() and not standings.open:
-        yield f"We are 95% sure that no other candidate that will do is over {TOLERANCE:.0%} cheaper."
+        yield f"Even allowing for the noise of the runs, no other candidate that will do looks over {TOLERANCE:.0%} cheaper."
     for other in _best_of_other_models(leader, standings):
         ours, theirs = standings.score(leader), standings.score(other)
         is_likely_better = ours and theirs and ours.right.value - theirs.right.value < limits.SCORE.bound
@@ -202,11 +209,7 @@ def _how_sure(leader: MeasuredCandidate, standings: Standings) -> Iterator[str]:
         yield f"The number of hosts allows for a server that is {leader.estimate.caution - 1:.0%} slower."
     else:
         yield confidence(leader.count)
-    weaknesses = list(cautions(leader.estimate))
-    if any(point.suspect for point in leader.capacity.series.points.values()):
-        weaknesses.append("some of its runs are suspect")
-    if weaknesses:
-        yield f"Note that {'; '.join(weaknesses)}."
+    yield from weakness_notes(leader.count)
 
 
 def _table(standings: Standings, currency: str | None) -> Table:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from vllm_fleet.compare.quality import limits
-from vllm_fleet.compare.quality.task_scores import reply_changes
+from vllm_fleet.compare.quality.task_scores import score_lead
 from vllm_fleet.contract.model_tasks import ModelTask
 from vllm_fleet.report.findings import Findings
 from vllm_fleet.report.group_findings import GroupFindings
@@ -64,7 +64,7 @@ def _on_the_same_rows(choice: ModelChoice, findings: Findings) -> Iterator[Line]
     for each in choice.candidates:
         old, new = (findings.bars.quality(one.capacity.series).check for one in (first, each))
         if old and new and each.of_model is not first.of_model:
-            change = reply_changes(old.scores, new.scores, each.of_model.group.workload.name).score_change
+            change = score_lead(old.scores, new.scores, each.of_model.group.workload.name)
             if change:
                 differences.setdefault(each.of_model.group.family, limits.SCORE.figure(change))
     if differences:

@@ -9,7 +9,15 @@ from vllm_fleet.report.group_findings import GroupFindings
 from vllm_fleet.report.options import Options
 from vllm_fleet.report.page import Block, Heading, Line, Paragraph, Row, Table
 from vllm_fleet.report.text.formatting import first_few, number, sentence
-from vllm_fleet.report.text.host_counts import assumptions, cautions, confidence, cost_words, count_words, room
+from vllm_fleet.report.text.host_counts import (
+    assumptions,
+    cautions,
+    confidence,
+    cost_words,
+    count_words,
+    room,
+    weakness_notes,
+)
 from vllm_fleet.report.text.rankings import name_of, why_undecided
 from vllm_fleet.report.text.workloads import without_acronyms
 
@@ -51,12 +59,7 @@ def _how_sure(each: GroupFindings, order: Order, doubts: list[UndecidedReason]) 
             f"It is counted from the slowest of {len(order.twins) + 1} hosts of one type. "
             f"Like {name_of(fastest.capacity)}, it would take {count_words(fastest)}."
         )
-    weaknesses = list(cautions(best.estimate)) if best.estimate else []
-    weaknesses += [f"runs failed at {load}" for load in best.capacity.series.overloaded]
-    if any(point.suspect for point in best.capacity.series.points.values()):
-        weaknesses.append("some of its runs are suspect")
-    if weaknesses:
-        yield f"Note that {'; '.join(weaknesses)}."
+    yield from weakness_notes(best)
 
 
 def host_counts_section(each: GroupFindings, options: Options) -> Iterator[Block]:

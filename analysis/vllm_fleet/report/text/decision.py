@@ -71,7 +71,7 @@ def why_it_stands(each: MeasuredCandidate, standings: Standings) -> str:
     if state == "scores too low" and score:
         return f"gets {score_words(score)} right, which is below fleet_min_score"
     if state == "scores lower" and score:
-        return f"gets {score_words(score)} right, and another model surely more; fleet_min_score can allow that"
+        return f"gets {score_words(score)} right, which is surely less than the best of your models"
     if state == "misses the SLO" and each.estimate:
         why = each.estimate.why_no_replay if each.count else each.estimate.why_none
         return without_acronyms(f"misses the SLO: {why}")

@@ -32,8 +32,10 @@ def cost_words(hourly: float, currency: str | None) -> str:
 
 
 def assumptions(estimate: Estimate) -> str:
-    """Returns the peak, the balancer and the cache that a count rests on, to follow "It assumes"."""
-    return f"{_peak(estimate.demand)}; {_balancer(estimate)}; and {_cache(estimate)}"
+    """Returns the peak, the replies, the balancer and the cache that a count rests on, to follow "It assumes"."""
+    return "; ".join(
+        [_peak(estimate.demand), *_replies(estimate.demand), _balancer(estimate), f"and {_cache(estimate)}"]
+    )
 
 
 def confidence(count: HostCount) -> str:
@@ -106,6 +108,17 @@ def cautions(estimate: Estimate) -> Iterator[str]:
         )
 
 
+def weakness_notes(count: HostCount) -> Iterator[str]:
+    """Yields a sentence with all that weakens a count or the runs that it rests on, if anything does."""
+    series = count.capacity.series
+    weaknesses = list(cautions(count.estimate)) if count.estimate else []
+    weaknesses += [f"runs failed at {load}" for load in series.overloaded]
+    if any(point.suspect for point in series.points.values()):
+        weaknesses.append("some of its runs are suspect")
+    if weaknesses:
+        yield f"Note that {'; '.join(weaknesses)}."
+
+
 def _missed(fleet: ReplayedFleet) -> str:
     outcome = "lost requests or their server" if fleet.broke_down else "missed the SLO"
     words = f"the replays for {plural(fleet.hosts, 'host')} {outcome}"
@@ -121,10 +134,17 @@ def _peak(demand: Demand) -> str:
     seconds = demand.peak_seconds
     peak = f"a peak of {rate} over {f'{seconds / 60:.2g} minutes' if seconds >= 120 else f'{seconds:.3g} seconds'}"
     if not demand.target_rate:
-        return f"your log at its own times, with {peak}"
+        return f"your log at its own times and with its bursts, at {peak}"
     if demand.peak_rate < demand.logged_peak:
         return f"{peak}, made by leaving conversations out of your log, whose own is {rate_words(demand.logged_peak)}"
     return f"{peak}, made by growing your log and its bursts alike, from {rate_words(demand.logged_peak)}"
+
+
+def _replies(demand: Demand) -> Iterator[str]:
+    if demand.reply_stretch == 1:
+        yield "replies as long as the logged ones"
+    elif demand.reply_stretch:
+        yield f"replies {demand.reply_stretch:g} times as long as the logged ones, as this model's own were"
 
 
 def _balancer(estimate: Estimate) -> str:

@@ -25,6 +25,12 @@ def score_words(score: TaskScore) -> str:
     return f"{score.right.value:.1%} ({score.right.low:.0%} to {score.right.high:.0%})"
 
 
+def greedy_words(score: TaskScore) -> Iterator[str]:
+    """Yields a sentence if a temperature of 0 would make a difference that is worth the reader's while."""
+    if score.greedy is not None and score.greedy - score.right.value > -limits.SCORE.bound:
+        yield f"It gets {score.greedy:.1%} right if your requests set the temperature to 0, so that no word is random."
+
+
 def gap_words(gap: QualityGap) -> str:
     """The one or two figures that say most to a reader."""
     if limits.PERPLEXITY in gap.figures:
@@ -39,7 +45,7 @@ def answer_lines(series: Series, group: Group, bars: QualityBars) -> Iterator[Li
     """What the first screen says of how well the leading server answers."""
     quality = bars.quality(series)
     if score := bars.score(series):
-        words = f"{score_words(score)} of {plural(score.rows, 'row')} of yours."
+        words = " ".join([f"{score_words(score)} of {plural(score.rows, 'row')} of yours.", *greedy_words(score)])
         if score.cut_off:
             words += f" {score.cut_off} counted as wrong because they were still running on at the longest length."
         if quality.reference and quality.check:

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from vllm_fleet.contract.metrics import PERPLEXITY
 from vllm_fleet.contract.model_tasks import ModelTask
-from vllm_fleet.contract.quality_check import Prediction
+from vllm_fleet.contract.quality_check import Prediction, ServedReply
 from vllm_fleet.kinds.base import Figures
 from vllm_fleet.results.quality.retrieval import CheckResult, Embeddings, Relevance
 from vllm_fleet.upstream.replies import ends_in_a_loop
@@ -60,7 +60,7 @@ class Reply(BaseModel):
     row: str | None = None
     expected: str = ""
     is_right: bool | None = None
-    is_cut_off: bool = False
+    served: ServedReply | None = None
 
     @property
     def fault(self) -> str | None:

@@ -16,8 +16,8 @@ from vllm_fleet.report.text.formatting import plural
 from vllm_fleet.results.measurement import Run
 from vllm_fleet.results.native.decision import Candidate, Decision
 from vllm_fleet.search.capacity_answer import CapacityGoal
-from vllm_fleet.search.confirm_hosts import MOST_ROUNDS
 from vllm_fleet.search.decide.next_steps import Step, stages_wanted
+from vllm_fleet.search.replay_round import MOST_ROUNDS, outcome_words, replay_seconds, replay_words
 from vllm_fleet.search.rounds import NothingMeasured, Round, Say
 from vllm_fleet.study.workloads import ReplayFile
 
@@ -145,7 +145,8 @@ class Decider:
         if step.kind == "tune":
             return _STARTS_IN_A_TUNING * candidate.seconds_a_start
         if step.kind == "replay":
-            return sum(candidate.seconds_a_start + file.prompts / file.rate for file in self._replay_files(step.of))
+            files = self._replay_files(step.of)
+            return len(files) * candidate.seconds_a_start + replay_seconds(files)
         if candidate.starts:
             return (step.starts - candidate.starts) * candidate.seconds_a_start
         on_its_host = [each.seconds_a_start for each in self._decision.candidates if each.host == candidate.host]
@@ -181,16 +182,17 @@ class Decider:
         candidate = measured.candidate
         files = self._replay_files(measured)
         hosts = plural(files[0].replay["hosts"], "host")
-        minutes = sum(file.prompts / file.rate for file in files) / 60
-        self._say(f"confirming {hosts} of {candidate.name}, by replaying {minutes:.1f} minutes of one host's arrivals")
+        self._say(f"confirming {hosts} of {candidate.name}, {replay_words(files)}")
         self._replay_rounds[candidate.name] += 1
+        runs, skipped = [], []
         for file in files:  # Each in a round of its own, and so on a fresh server.
             done = self._hosts.replay(candidate, file)
             self._spent[candidate.host] += done.seconds
-            if not any(run.is_sound or run.broke_down for run in done.runs):
-                why = done.why_no_series(candidate.variant)
-                raise NothingMeasured(f"A replay failed. {why} Run again to go on from here.")
             self._add(candidate, done)
+            runs += done.runs
+            skipped += done.skipped
+        if estimate := self._measured[candidate.name].estimate:
+            self._say(outcome_words(Round(runs, skipped, seconds=0), estimate, candidate.variant))
 
     def _replay_files(self, measured: MeasuredCandidate) -> list[ReplayFile]:
         estimate = measured.estimate

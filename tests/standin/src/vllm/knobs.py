@@ -24,6 +24,7 @@ class Knobs:
     break_decoding: int = 0  # predict otherwise while decoding than while reading a prompt
     break_beyond: int = 0  # predict otherwise beyond this position
     change_every: int = 0  # give another reply to one in so many questions
+    unlucky_every: int = 0  # give another reply to one in so many seeds, unless the temperature is 0
     cut_at: int = 0  # read only this many tokens of a text to embed or rerank
     template_tokens: int = 0  # added to what /tokenize counts
     lacks: str = ""  # a flag that it does not accept

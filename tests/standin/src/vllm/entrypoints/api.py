@@ -198,6 +198,8 @@ class Handler(BaseHTTPRequestHandler):
             knobs = self.server.engine.knobs
             if knobs.change_every and zlib.crc32(request.prompt[-3].encode()) % knobs.change_every == 0:
                 text = " something else"
+            if knobs.unlucky_every and body.get("temperature") != 0 and body.get("seed", 1) % knobs.unlucky_every == 0:
+                text = " bad luck"
             asked = scores(body, request.length, knobs) if _has_token_ids(body) else {}
             self._reply(200, {"choices": [choice("message", text, request.finish_reason) | asked], "usage": usage})
             return
