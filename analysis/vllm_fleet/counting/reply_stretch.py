@@ -14,16 +14,18 @@ _CONFIDENCE = 0.95
 
 def reply_stretch(served: Sequence[ServedReply], tokens_a_logged_token: float) -> float:
     """Returns a factor of at least 1. An excess within its noise counts for nothing, and a clear one nearly in full."""
-    excesses = []
-    logged = []
+    own, logged = [], []
     for reply in served:
         if reply["tokens"] and reply["logged_tokens"]:
+            own.append(reply["tokens"])
             logged.append(reply["logged_tokens"] * tokens_a_logged_token)
-            excesses.append(reply["tokens"] - logged[-1])
-    if len(logged) < _LEAST_ROWS:
+    if len(own) < _LEAST_ROWS:
         return 1
-    excess = statistics.fmean(excesses)
-    noise = float(stdtrit(len(logged) - 1, _CONFIDENCE)) * statistics.stdev(excesses) / math.sqrt(len(logged))
+    # In logs, or one reply that runs on would pass for noise, and hide the length of all the others.
+    logs = [math.log(ours / theirs) for ours, theirs in zip(own, logged, strict=True)]
+    excess = statistics.fmean(logs)
+    noise = float(stdtrit(len(logs) - 1, _CONFIDENCE)) * statistics.stdev(logs) / math.sqrt(len(logs))
     if excess <= noise:
         return 1
-    return round(1 + (excess - noise**2 / excess) / statistics.fmean(logged), 1)
+    weight = 1 - (noise / excess) ** 2
+    return round(1 + weight * max(sum(own) / sum(logged) - 1, 0), 1)

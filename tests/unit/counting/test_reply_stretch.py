@@ -31,6 +31,10 @@ def test_replies_three_times_as_long_are_counted_nearly_in_full():
     assert 2.8 <= statistics.median(found) <= 3.1
 
 
+def test_one_reply_that_runs_on_does_not_hide_the_others():
+    assert reply_stretch(replies([(24, 12)] * 39 + [(2048, 12)]), 1) > 5
+
+
 def test_another_tokenizer_is_no_stretch():
     assert reply_stretch(replies([(30, 20)] * 50), tokens_a_logged_token=1.5) == 1
 

@@ -194,7 +194,7 @@ def _how_sure(leader: MeasuredCandidate, standings: Standings) -> Iterator[str]:
     if close := [each.candidate.name for each, state in states.items() if state == "too close to tell"]:
         yield f"The choice is a near tie with {first_few(close)}, which more runs would not settle."
     elif "not cheaper" in states.values() and not standings.open:
-        yield f"Even allowing for the noise of the runs, no other candidate that will do looks over {TOLERANCE:.0%} cheaper."
+        yield f"With noise allowed for, no other candidate that will do looks over {TOLERANCE:.0%} cheaper."
     for other in _best_of_other_models(leader, standings):
         ours, theirs = standings.score(leader), standings.score(other)
         is_likely_better = ours and theirs and ours.right.value - theirs.right.value < limits.SCORE.bound
