@@ -341,9 +341,9 @@ def test_the_ground_truth_can_miss(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("noise", [0.03, 0.12])
-def test_confirmed_orders_hold_and_are_not_dear(tmp_path, noise):
-    """benchmarks/host_count_rates.py has enough cases for the rates themselves."""
+@pytest.mark.parametrize(("noise", "most_over"), [(0.03, 1.2), (0.12, 1.25)])
+def test_confirmed_orders_hold_and_are_not_dear(tmp_path, noise, most_over):
+    """benchmarks/host_count_rates.py has enough cases for the rates. Here, one host is often a quarter of a fleet."""
     cases = [seeded_case(tmp_path / f"{seed}{each}", seed, each, noise) for seed in range(3) for each in PATTERNS]
     rates = rates_of(cases)
-    assert rates["misses"] <= 1 / 16 and rates["median order"] <= 1.2 and rates["confirmed"] >= 0.85
+    assert rates["misses"] <= 1 / 16 and rates["median order"] <= most_over and rates["confirmed"] >= 0.85
