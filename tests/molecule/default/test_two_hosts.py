@@ -33,9 +33,10 @@ def test_each_run_was_made_once_on_a_fresh_server_and_collected_unchanged(lab, s
 def test_both_hosts_measured_the_same_prompts(study):
     chats = [run for name in HOSTS for run in runs_in(study / name) if run.record["workload"]["name"] == "chat"]
     assert len({run.record["workload"]["subset_sha256"] for run in chats}) == 1
-    (lengths,) = {tuple(run.result["input_lens"]) for run in chats}
     template = 3
-    assert all(200 <= length - template <= 400 for length in lengths)
+    for repeat in (1, 2):  # Each has its own stretch of the sample.
+        (lengths,) = {tuple(run.result["input_lens"]) for run in chats if run.record["repeat"] == repeat}
+        assert all(200 <= length - template <= 400 for length in lengths)
 
 
 def test_the_report_shows_vllms_figures(study):

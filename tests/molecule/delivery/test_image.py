@@ -41,7 +41,9 @@ def test_a_wheel_is_compared_with_an_image_on_the_same_evidence(lab, host):
         "extra_args": secrets.SETTINGS["extra_args"],
     }
     lab.fleet("run", "boxed", study="images", **variables).finish()
-    runs = [run for run in runs_in(lab.results / "images/boxed") if run.record["build"]["name"] == "image"]
+    of_the_image = [run for run in runs_in(lab.results / "images/boxed") if run.record["build"]["name"] == "image"]
+    assert [run.sound for run in of_the_image if run.record["workload"]["kind"] == "quality"] == [True]
+    runs = [run for run in of_the_image if run.record["workload"]["kind"] != "quality"]
     assert [(run.sound, len(run.record["evidence"]["workers"])) for run in runs] == [(True, 1)] * 2
     assert runs[0].record["build"]["sha256"] == host.run("podman", "inspect", "--format={{.Id}}", IMAGE).strip()
     assert (runs[0].record["client"]["build"], runs[0].record["build"]["python"][:4]) == ("wheel", "3.13")

@@ -42,8 +42,8 @@ def study(lab):
 
 
 def test_each_rank_works_on_its_own_core(lab, study):
-    (run,) = runs_in(study)
-    assert run.sound
+    run, check = runs_in(study)  # Overrides may change the answers, so the family is checked.
+    assert run.sound and check.sound
     assert run.result["total_output_tokens"] == run.record["evidence"]["generated_tokens"] == 8 * 8
     assert sorted(worker["computing"] for worker in run.record["evidence"]["workers"]) == ["0", "1"]
     shown = lab["real"].run("systemctl", "show", "vllm-fleet-server-tiny-ranks.service").splitlines()

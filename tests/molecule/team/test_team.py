@@ -38,7 +38,9 @@ def test_our_playbook_finds_it_all_done_but_for_a_unit_that_somebody_changed(tea
     assert "-#NoNewPrivileges=" in foreseen.output
     assert unit.read_text() != ours
     done = team.start("ansible-playbook", "vllm_fleet.cpu.site").finish()
-    assert changes(done) == changes(foreseen) == {"database": 0, "first": 1, "second": 0}
+    assert changes(foreseen) == {"database": 0, "first": 1, "second": 0}
+    # The report advises commands like the one that wrote it, so whichever host comes first writes it anew.
+    assert changes(done) in ({"database": 0, "first": 2, "second": 0}, {"database": 0, "first": 1, "second": 1})
     assert unit.read_text() == ours
 
 
