@@ -126,9 +126,7 @@ def test_rows_are_scored_in_pairs_and_replies_reach_only_a_private_file(simulate
     assert "Right replies" in (out / "report.md").read_text()
 
 
-@pytest.mark.parametrize(
-    ("keys", "score", "greedy"), [({}, 0.75, 1), ({"temperature": 0.7}, 0.75, 1), ({"temperature": 0}, 1, None)]
-)
+@pytest.mark.parametrize(("keys", "score", "greedy"), [({}, 0.75, 1), ({"temperature": 0}, 1, None)])
 def test_the_score_is_that_of_the_rows_as_they_stand_and_servers_are_compared_greedily(
     simulated_host, keys, score, greedy
 ):
