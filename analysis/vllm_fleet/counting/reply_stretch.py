@@ -1,15 +1,12 @@
 """How much longer a model's own replies are than those in the log, which another model may have written."""
 
 import math
-import statistics
 from collections.abc import Sequence
 
-from scipy.special import stdtrit
-
+from vllm_fleet.compare.confidence_intervals import mean, mean_interval
 from vllm_fleet.contract.quality_check import ServedReply
 
 _LEAST_ROWS = 10
-_CONFIDENCE = 0.95
 
 
 def reply_stretch(served: Sequence[ServedReply], tokens_a_logged_token: float) -> float:
@@ -22,9 +19,11 @@ def reply_stretch(served: Sequence[ServedReply], tokens_a_logged_token: float) -
     if len(own) < _LEAST_ROWS:
         return 1
     # In logs, or one reply that runs on would pass for noise, and hide the length of all the others.
-    logs = [math.log(ours / theirs) for ours, theirs in zip(own, logged, strict=True)]
-    excess = statistics.fmean(logs)
-    noise = float(stdtrit(len(logs) - 1, _CONFIDENCE)) * statistics.stdev(logs) / math.sqrt(len(logs))
+    logs = {str(row): math.log(own[row] / logged[row]) for row in range(len(own))}
+    interval = mean_interval(logs, alpha=0.05)
+    assert interval
+    excess = mean(logs)
+    noise = excess - math.log(interval[0])
     if excess <= noise:
         return 1
     weight = 1 - (noise / excess) ** 2
